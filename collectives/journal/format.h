@@ -1,0 +1,162 @@
+// The journal: the memory that a watched process shares with its agent.
+//
+//   +--------+---------------------------------------------------------------+
+//   | Header | ring:  ...zeros... [entry][entry][entry being written] ...    |
+//   +--------+--------------------^tail----------------------------^head-----+
+//
+//   entry:  | u32 payload bytes | u32 Type | payload, padded to 8 bytes |
+//
+// Any thread of the process writes; the agent reads. A writer reserves room by advancing `head`,
+// copies the payload (which may wrap), then stores the entry's first word with release order. That
+// word is zero until then, because the reader zeroes what it has consumed before advancing `tail`.
+// A full ring drops the entry and counts it.
+//
+// The memory is a sealed memfd, which the process hands to the agent over a socket (channel.h). It
+// outlives a SIGKILL, and takes no room on a disk or in /dev/shm. It is never stored, and both
+// sides come from one installation, so only one version is read.
+
+#ifndef COLLECTIVES_JOURNAL_FORMAT_H_
+#define COLLECTIVES_JOURNAL_FORMAT_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+namespace rankwatch::journal {
+
+inline constexpr uint64_t kMagic = 0x314c4e524a5752;  // "RWJRNL1"
+inline constexpr size_t kDefaultRingBytes = size_t{4} << 20;
+inline constexpr size_t kMaxPayloadBytes = size_t{512} << 10;
+
+// A member is one rank's place in one communicator. Its id is a slot and the slot's generation, so
+// that a late word about a destroyed communicator does not apply to its successor. Zero is no id.
+using MemberId = uint32_t;
+inline constexpr uint32_t kMaxMembers = 4096;
+constexpr uint32_t SlotOf(MemberId member) { return member % kMaxMembers; }
+
+enum class GateState : uint32_t {
+  kChecking,  // Hold a rank until its calls are verified.
+  kOpen,      // Nobody is verifying; do not hold.
+  kClosed,    // The job is about to be stopped; hold.
+};
+
+// `sequence` is stored first, then `member` with release order.
+struct VerifiedMark {
+  std::atomic<MemberId> member;
+  std::atomic<uint64_t> sequence;
+};
+
+struct Header {
+  // Written once by the process, before the agent has the memory.
+  uint64_t magic;
+  int32_t launcher_rank;  // -1 when no launcher gave one.
+  int32_t launcher_size;
+
+  // Written by the process. Offsets only grow; the ring's size is a power of two.
+  alignas(64) std::atomic<uint64_t> head;
+  std::atomic<uint64_t> dropped;
+
+  // Written by the agent.
+  alignas(64) std::atomic<uint64_t> tail;  // Release, after zeroing.
+  std::atomic<GateState> gate_state;
+  std::atomic<uint32_t> gate_epoch;  // A futex, advanced after a change to the state or the marks.
+  VerifiedMark verified[kMaxMembers];
+};
+
+enum class Type : uint32_t {
+  kDefinition = 1,
+  kJoin,
+  kLeave,
+  kAlias,
+  kDevice,
+  kCall,
+  kMark,
+  kNote,
+};
+
+// Fields that name an enum of proto/events.proto hold its numbers. Times are CLOCK_MONOTONIC.
+
+enum class DefinitionKind : uint32_t {
+  kKeys,        // Keys, each ended by NUL.
+  kNativeSite,  // The object's path and a decimal offset, each ended by NUL.
+  kSourceSite,  // File, decimal line and function, each ended by NUL.
+};
+
+// Followed by the text. `id` is a hash of the text, so it is the same in every process.
+struct Definition {
+  uint64_t id;
+  DefinitionKind kind;
+  uint32_t reserved;
+};
+
+struct Join {
+  uint64_t time_ns;
+  uint64_t communicator;
+  MemberId member;
+  int32_t rank;
+  int32_t size;
+  uint32_t local_rank;  // Which of the process's ranks this is.
+};
+
+struct Leave {
+  uint64_t time_ns;
+  uint64_t member;
+};
+
+// The ranks that a communicator grows by know it by another id than its old ranks do.
+struct Alias {
+  uint64_t time_ns;
+  uint64_t alias;
+  uint64_t communicator;
+};
+
+struct Device {
+  MemberId member;
+  int32_t gpu;
+};
+
+// When sizes differ by peer, followed by one u64 count per peer for what is sent, then the same
+// for what is received.
+struct Call {
+  uint64_t time_ns;
+  uint64_t sequence;
+  uint64_t count;
+  uint64_t key;   // Ids of definitions, or zero.
+  uint64_t keys;  //
+  uint64_t site;  //
+  uint64_t lane;
+  int64_t step;
+  MemberId member;
+  uint32_t thread;
+  int32_t peer;
+  int32_t tag;
+  uint8_t operation;
+  uint8_t data_type;
+  uint8_t reduction;
+  uint8_t key_origin;
+  uint8_t discarded;
+  uint8_t dimensions;  // Zero if the shape is unknown.
+  uint16_t reserved;
+  uint32_t shape[4];
+};
+
+struct Mark {
+  uint64_t time_ns;
+  int64_t step;
+  uint32_t thread;
+  uint32_t kind;
+};
+
+// Followed by the text.
+struct Note {
+  uint64_t time_ns;
+  int64_t step;
+  uint32_t thread;
+  uint32_t kind;
+};
+
+constexpr size_t EntryBytes(size_t payload_bytes) { return 8 + (payload_bytes + 7) / 8 * 8; }
+
+}  // namespace rankwatch::journal
+
+#endif  // COLLECTIVES_JOURNAL_FORMAT_H_

@@ -1,0 +1,63 @@
+#include "collectives/journal/reader.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <climits>
+#include <cstring>
+
+namespace rankwatch::journal {
+
+std::optional<Reader> Reader::Open(void* memory, size_t bytes) {
+  if (bytes < sizeof(Header) + 8 || !std::has_single_bit(bytes - sizeof(Header))) {
+    return std::nullopt;
+  }
+  auto* header = static_cast<Header*>(memory);
+  if (header->magic != kMagic) return std::nullopt;
+  return Reader(header, bytes - sizeof(Header));
+}
+
+Reader::Reader(Header* header, size_t ring_bytes)
+    : header_(header), ring_(reinterpret_cast<char*>(header + 1)), ring_bytes_(ring_bytes) {}
+
+std::optional<Entry> Reader::Next() {
+  if (damaged_) return std::nullopt;
+  const size_t start = tail_ & (ring_bytes_ - 1);
+  const uint64_t first_word =
+      std::atomic_ref(*reinterpret_cast<uint64_t*>(ring_ + start)).load(std::memory_order_acquire);
+  if (first_word == 0) return std::nullopt;
+
+  const size_t payload_bytes = first_word & UINT32_MAX;
+  const size_t entry_bytes = EntryBytes(payload_bytes);
+  if (payload_bytes > kMaxPayloadBytes || entry_bytes > ring_bytes_ ||
+      entry_bytes > header_->head.load() - tail_) {
+    damaged_ = true;
+    return std::nullopt;
+  }
+
+  const size_t before_wrap = std::min(entry_bytes, ring_bytes_ - start);
+  entry_.assign(ring_ + start, before_wrap).append(ring_, entry_bytes - before_wrap);
+  std::memset(ring_ + start, 0, before_wrap);
+  std::memset(ring_, 0, entry_bytes - before_wrap);
+  tail_ += entry_bytes;
+  header_->tail.store(tail_, std::memory_order_release);
+  return Entry{static_cast<Type>(first_word >> 32),
+               std::string_view(entry_).substr(8, payload_bytes)};
+}
+
+void Reader::SetVerified(MemberId member, uint64_t sequence) {
+  VerifiedMark& mark = header_->verified[SlotOf(member)];
+  mark.sequence = sequence;
+  mark.member.store(member, std::memory_order_release);
+}
+
+void Reader::WakeGate() {
+  ++header_->gate_epoch;
+  syscall(SYS_futex, &header_->gate_epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+}
+
+}  // namespace rankwatch::journal

@@ -1,0 +1,69 @@
+#include "collectives/journal/writer.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <ctime>
+
+namespace rankwatch::journal {
+
+Writer::Writer(void* memory, size_t ring_bytes)
+    : header_(static_cast<Header*>(memory)),
+      ring_(static_cast<char*>(memory) + sizeof(Header)),
+      ring_bytes_(ring_bytes) {
+  header_->magic = kMagic;
+}
+
+bool Writer::AppendBytes(Type type, std::string_view record, std::string_view trailer) {
+  const size_t payload_bytes = record.size() + trailer.size();
+  const size_t entry_bytes = EntryBytes(payload_bytes);
+  // The last quarter is kept for the rare entries that give meaning to all later ones.
+  const bool frequent = type == Type::kCall || type == Type::kMark || type == Type::kNote;
+  const size_t limit = frequent ? ring_bytes_ / 4 * 3 : ring_bytes_;
+
+  uint64_t head = 0;
+  do {
+    // The tail is read first, so that it cannot be past the head.
+    const uint64_t tail = header_->tail.load(std::memory_order_acquire);
+    head = header_->head.load(std::memory_order_relaxed);
+    if (payload_bytes > kMaxPayloadBytes || head - tail + entry_bytes > limit) {
+      header_->dropped.fetch_add(1, std::memory_order_relaxed);
+      return false;
+    }
+  } while (
+      !header_->head.compare_exchange_weak(head, head + entry_bytes, std::memory_order_relaxed));
+
+  Copy(head + 8, record);
+  Copy(head + 8 + record.size(), trailer);
+  auto& first_word = *reinterpret_cast<uint64_t*>(ring_ + (head & (ring_bytes_ - 1)));
+  std::atomic_ref(first_word)
+      .store(payload_bytes | static_cast<uint64_t>(type) << 32, std::memory_order_release);
+  return true;
+}
+
+void Writer::Copy(uint64_t offset, std::string_view bytes) {
+  if (bytes.empty()) return;
+  const size_t start = offset & (ring_bytes_ - 1);
+  const size_t before_wrap = std::min(bytes.size(), ring_bytes_ - start);
+  std::memcpy(ring_ + start, bytes.data(), before_wrap);
+  if (before_wrap < bytes.size()) {
+    std::memcpy(ring_, bytes.data() + before_wrap, bytes.size() - before_wrap);
+  }
+}
+
+uint64_t Writer::Verified(MemberId member) const {
+  const VerifiedMark& mark = header_->verified[SlotOf(member)];
+  return mark.member.load(std::memory_order_acquire) == member ? mark.sequence.load() : 0;
+}
+
+void Writer::WaitForGate(uint32_t epoch, int64_t timeout_ns) const {
+  const timespec timeout = {.tv_sec = timeout_ns / 1'000'000'000,
+                            .tv_nsec = timeout_ns % 1'000'000'000};
+  syscall(SYS_futex, &header_->gate_epoch, FUTEX_WAIT, epoch, &timeout, nullptr, 0);
+}
+
+}  // namespace rankwatch::journal

@@ -1,0 +1,31 @@
+#ifndef COLLECTIVES_NCCL_DESCRIBE_H_
+#define COLLECTIVES_NCCL_DESCRIBE_H_
+
+#include <nccl.h>
+
+#include "collectives/nccl/real_nccl.h"
+#include "collectives/nccl/registry.h"
+#include "collectives/recorder/recorder.h"
+
+namespace rankwatch::nccl {
+
+// Records what only NCCL knows of a communicator: its device, and after a split its rank and size.
+// NCCL refuses these questions until the communicator is ready.
+inline void Describe(recorder::Session& session, ncclComm_t handle, Communicator& communicator) {
+  if (communicator.described) return;
+  communicator.described = true;
+  int rank = 0, gpu = -1;
+  if (communicator.member == 0 &&
+      RANKWATCH_FORWARD(ncclCommUserRank, handle, &rank) == ncclSuccess &&
+      RANKWATCH_FORWARD(ncclCommCount, handle, &communicator.size) == ncclSuccess) {
+    communicator.member =
+        recorder::Join(session, communicator.id, rank, communicator.size, communicator.local_rank);
+  }
+  if (RANKWATCH_FORWARD(ncclCommCuDevice, handle, &gpu) == ncclSuccess && gpu >= 0) {
+    recorder::RecordDevice(session, communicator.member, gpu);
+  }
+}
+
+}  // namespace rankwatch::nccl
+
+#endif  // COLLECTIVES_NCCL_DESCRIBE_H_

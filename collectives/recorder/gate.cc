@@ -1,0 +1,69 @@
+#include "collectives/recorder/gate.h"
+
+#include <algorithm>
+
+#include "collectives/journal/channel.h"
+#include "collectives/recorder/recorder.h"
+#include "collectives/recorder/thread_state.h"
+
+namespace rankwatch::recorder {
+namespace {
+
+using journal::GateState;
+
+// How soon a held rank notices that the agent has died.
+constexpr int64_t kBellIntervalNs = 100'000'000;
+
+// A closed gate waits for the agent to stop the job. Only a frozen agent takes this many timeouts.
+constexpr int kClosedTimeouts = 30;
+
+bool AwaitedAreVerified(const Session& session) {
+  const uint32_t thread = ThreadState::Get().id();
+  const uint32_t slots = session.member_slots_used;
+  return std::all_of(session.members, session.members + slots, [&](const Member& member) {
+    const MemberId id = member.id;
+    const uint64_t awaited = member.awaited;
+    return id == 0 || member.waiter != thread || awaited <= session.journal.Verified(id);
+  });
+}
+
+void Pause(Session& session, int64_t timeout_ns) {
+  const uint32_t doublings = std::min(session.gate_timeouts++, uint32_t{16});
+  session.gate_paused_until_ns = NowNs() + (6 * timeout_ns << doublings);
+  RecordMark(session, kGateTimedOut);
+}
+
+}  // namespace
+
+bool PassGate(Session& session, int64_t timeout_ns) {
+  if (session.settings.check == Settings::Check::kAsync) return false;
+  const journal::Header& header = session.journal.header();
+  const uint64_t start_ns = NowNs();
+  uint64_t next_bell_ns = 0;
+  while (true) {
+    const uint32_t epoch = header.gate_epoch;
+    const GateState state = header.gate_state;
+    const bool closed = state == GateState::kClosed;
+    if (!closed && AwaitedAreVerified(session)) return true;
+
+    const uint64_t now_ns = NowNs();
+    if (state == GateState::kOpen || (!closed && now_ns < session.gate_paused_until_ns)) {
+      return false;
+    }
+    const int64_t left_ns = timeout_ns * (closed ? kClosedTimeouts : 1) - (now_ns - start_ns);
+    if (left_ns <= 0) {
+      Pause(session, timeout_ns);
+      return false;
+    }
+    if (now_ns >= next_bell_ns) {
+      if (!journal::RingBell(session.settings.agent)) {
+        session.gate_paused_until_ns = UINT64_MAX;
+        return false;
+      }
+      next_bell_ns = now_ns + kBellIntervalNs;
+    }
+    session.journal.WaitForGate(epoch, std::min(left_ns, kBellIntervalNs));
+  }
+}
+
+}  // namespace rankwatch::recorder

@@ -1,0 +1,46 @@
+/* Tells rankwatch what a program's NCCL calls mean. Link with -lrankwatch.
+ *
+ * Every function is thread-safe, copies its arguments, cannot fail, and does nothing outside
+ * `rankwatch run`. Labels, steps and notes belong to the calling thread. */
+
+#ifndef RANKWATCH_RANKWATCH_H_
+#define RANKWATCH_RANKWATCH_H_
+
+#include <stddef.h>
+
+#define RANKWATCH_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* The next three functions label this thread's next NCCL call. Inside a group they label the next
+ * call of each rank that the thread drives. */
+
+/* Names what the call reduces. Ranks that give one call different keys are in error. */
+RANKWATCH_API void rankwatch_key(const char* key);
+
+/* With a key: the list that is being looped over, from which the report tells what is missing.
+ * Without one: the values that are packed into the call's buffer, which must agree. */
+RANKWATCH_API void rankwatch_keys(const char* const* keys, size_t count);
+
+/* The line to report, for a helper that calls NCCL on its caller's behalf. `function` may be NULL.
+ */
+RANKWATCH_API void rankwatch_site(const char* file, int line, const char* function);
+
+/* Starts a training step; the first is step 0. Waits for the check, as the next function does. */
+RANKWATCH_API void rankwatch_step(void);
+
+/* Call before changing the weights. Waits until the collectives made so far are known to match on
+ * every rank, for at most ten seconds. If they do not match, the job is stopped here. */
+RANKWATCH_API void rankwatch_before_update(void);
+
+/* Says something about this step, such as "0 ground-truth boxes". A report quotes the notes that
+ * set a culprit apart from its peers. Only the first 1,024 bytes are kept. */
+RANKWATCH_API void rankwatch_note(const char* text);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* RANKWATCH_RANKWATCH_H_ */

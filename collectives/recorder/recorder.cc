@@ -1,0 +1,105 @@
+#include "collectives/recorder/recorder.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "collectives/recorder/lock.h"
+#include "collectives/recorder/thread_state.h"
+
+namespace rankwatch::recorder {
+namespace {
+
+using journal::kMaxMembers;
+using journal::Type;
+
+constexpr size_t kMaxNoteBytes = 1024;
+
+Member* Find(Session& session, MemberId id) {
+  Member& member = session.members[journal::SlotOf(id)];
+  return id != 0 && member.id.load(std::memory_order_acquire) == id ? &member : nullptr;
+}
+
+uint64_t NextSequence(Member& member, const Call& call) {
+  if (call.operation != kSend && call.operation != kReceive) {
+    return call.discarded ? member.collectives + 1 : ++member.collectives;
+  }
+  if (call.peer < 0 || call.peer >= member.size) return 0;
+  uint64_t& made = member.transfers[call.peer + (call.operation == kSend ? 0 : member.size)];
+  return ++std::atomic_ref(made);
+}
+
+}  // namespace
+
+MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank) {
+  if (rank < 0 || rank >= size) return 0;
+  const Lock lock(session.members_mutex);
+  uint32_t slot = 0;
+  while (slot < kMaxMembers && session.members[slot].id != 0) ++slot;
+  if (slot == kMaxMembers) {
+    RecordNote(session, kNotWatched, "communicators beyond 4,096 at once in one process");
+    return 0;
+  }
+
+  Member& member = session.members[slot];
+  // Freed only now, since a thread may still be in a call when another aborts its communicator.
+  std::free(member.transfers);
+  member.transfers = static_cast<uint64_t*>(std::calloc(size, 2 * sizeof(uint64_t)));
+  member.generation = member.generation % (UINT32_MAX / kMaxMembers) + 1;
+  member.size = size;
+  member.collectives = 0;
+  member.awaited = 0;
+  const MemberId id = member.generation * kMaxMembers + slot;
+  const journal::Join join = {NowNs(), communicator, id, rank, size, local_rank};
+  if (member.transfers == nullptr || !session.journal.Append(Type::kJoin, join)) return 0;
+  member.id.store(id, std::memory_order_release);
+  session.member_slots_used = std::max(session.member_slots_used.load(), slot + 1);
+  return id;
+}
+
+void Leave(Session& session, MemberId id) {
+  const Lock lock(session.members_mutex);
+  if (Member* member = Find(session, id)) {
+    member->id = 0;
+    session.journal.Append(Type::kLeave, journal::Leave{NowNs(), id});
+  }
+}
+
+void RecordAlias(Session& session, uint64_t alias, uint64_t communicator) {
+  session.journal.Append(Type::kAlias, journal::Alias{NowNs(), alias, communicator});
+}
+
+void RecordDevice(Session& session, MemberId member, int gpu) {
+  if (Find(session, member)) session.journal.Append(Type::kDevice, journal::Device{member, gpu});
+}
+
+uint64_t RecordCall(Session& session, Call call, std::span<const uint64_t> counts) {
+  Member* member = Find(session, call.member);
+  if (member == nullptr) return 0;
+  ThreadState& thread = ThreadState::Get();
+  call.time_ns = NowNs();
+  call.thread = thread.id();
+  call.step = thread.step();
+  if (call.sequence == 0) call.sequence = NextSequence(*member, call);
+  const std::string_view trailer(reinterpret_cast<const char*>(counts.data()), counts.size_bytes());
+  return session.journal.Append(Type::kCall, call, trailer) ? call.sequence : 0;
+}
+
+void Await(Session& session, MemberId id, uint64_t sequence) {
+  Member* member = Find(session, id);
+  if (member == nullptr || sequence <= member->awaited.load(std::memory_order_relaxed)) return;
+  member->waiter.store(ThreadState::Get().id(), std::memory_order_relaxed);
+  member->awaited.store(sequence, std::memory_order_release);
+}
+
+void RecordMark(Session& session, MarkKind kind) {
+  ThreadState& thread = ThreadState::Get();
+  session.journal.Append(Type::kMark, journal::Mark{NowNs(), thread.step(), thread.id(), kind});
+}
+
+void RecordNote(Session& session, NoteKind kind, std::string_view text) {
+  ThreadState& thread = ThreadState::Get();
+  session.journal.Append(Type::kNote, journal::Note{NowNs(), thread.step(), thread.id(), kind},
+                         {text.data(), std::min(text.size(), kMaxNoteBytes)});
+}
+
+}  // namespace rankwatch::recorder

@@ -1,0 +1,37 @@
+// What a wrapper or a hook writes to the journal.
+
+#ifndef COLLECTIVES_RECORDER_RECORDER_H_
+#define COLLECTIVES_RECORDER_RECORDER_H_
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include "collectives/journal/format.h"
+#include "collectives/recorder/session.h"
+#include "collectives/recorder/vocabulary.h"
+
+namespace rankwatch::recorder {
+
+using journal::Call;
+
+// Records that a rank of this process is `rank` of `size` in a communicator. Returns zero if it
+// cannot be watched; the functions below ignore a member that is zero or has left.
+MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank);
+void Leave(Session& session, MemberId member);
+void RecordAlias(Session& session, uint64_t alias, uint64_t communicator);
+void RecordDevice(Session& session, MemberId member, int gpu);
+
+// Fills in the call's time, thread and step, and its sequence number unless it has one. Returns
+// that number, or zero if the agent will not see the call. `counts` is as in journal::Call.
+uint64_t RecordCall(Session& session, Call call, std::span<const uint64_t> counts = {});
+
+// Makes this thread's next gate wait until the member's collectives are verified up to `sequence`.
+void Await(Session& session, MemberId member, uint64_t sequence);
+
+void RecordMark(Session& session, MarkKind kind);
+void RecordNote(Session& session, NoteKind kind, std::string_view text);
+
+}  // namespace rankwatch::recorder
+
+#endif  // COLLECTIVES_RECORDER_RECORDER_H_

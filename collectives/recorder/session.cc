@@ -1,0 +1,108 @@
+#include "collectives/recorder/session.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <ctime>
+
+#include "collectives/journal/channel.h"
+#include "collectives/recorder/lock.h"
+
+namespace rankwatch::recorder {
+namespace {
+
+constexpr size_t kJournalBytes = sizeof(journal::Header) + journal::kDefaultRingBytes;
+
+pthread_mutex_t open_mutex = PTHREAD_MUTEX_INITIALIZER;
+bool tried_to_open = false;
+
+void ForgetInChild() {
+  open_mutex = PTHREAD_MUTEX_INITIALIZER;
+  tried_to_open = false;
+  Session::current = nullptr;
+}
+
+void ReadLauncherRank(journal::Header& header) {
+  // An inner launcher comes first: torchrun is often started by srun.
+  static constexpr const char* kVariables[][2] = {{"RANK", "WORLD_SIZE"},
+                                                  {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                                  {"PMI_RANK", "PMI_SIZE"},
+                                                  {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"}};
+  header.launcher_rank = -1;
+  for (const auto& [rank_name, size_name] : kVariables) {
+    const char* rank = std::getenv(rank_name);
+    const char* size = std::getenv(size_name);
+    if (rank == nullptr || size == nullptr) continue;
+    header.launcher_rank = static_cast<int32_t>(std::strtol(rank, nullptr, 10));
+    header.launcher_size = static_cast<int32_t>(std::strtol(size, nullptr, 10));
+    return;
+  }
+}
+
+bool ShareJournal(Session& session) {
+  // Growing a file past the limit would raise SIGXFSZ.
+  rlimit file_size = {};
+  if (getrlimit(RLIMIT_FSIZE, &file_size) != 0 || file_size.rlim_cur < kJournalBytes) return false;
+
+  const int fd = memfd_create("rankwatch-journal", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  if (fd < 0) return false;
+  void* memory = MAP_FAILED;
+  if (ftruncate(fd, kJournalBytes) == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0) {
+    memory = mmap(nullptr, kJournalBytes, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+  }
+  bool shared = false;
+  if (memory != MAP_FAILED) {
+    session.journal = journal::Writer(memory, journal::kDefaultRingBytes);
+    ReadLauncherRank(session.journal.header());
+    shared = journal::SendJournal(session.settings.agent, fd);
+    if (!shared) munmap(memory, kJournalBytes);
+  }
+  close(fd);
+  return shared;
+}
+
+Session* Create() {
+  const char* agent = std::getenv("RANKWATCH_AGENT");
+  if (agent == nullptr) return nullptr;
+  auto* session = static_cast<Session*>(std::calloc(1, sizeof(Session)));
+  if (session == nullptr) return nullptr;
+
+  std::snprintf(session->settings.agent, sizeof session->settings.agent, "%s", agent);
+  if (const char* gate = std::getenv("RANKWATCH_GATE")) {
+    if (std::strcmp(gate, "step") == 0) session->settings.check = Settings::Check::kStep;
+    if (std::strcmp(gate, "op") == 0) session->settings.check = Settings::Check::kOp;
+  }
+  if (ShareJournal(*session)) return session;
+  std::free(session);
+  return nullptr;
+}
+
+}  // namespace
+
+constinit std::atomic<Session*> Session::current = nullptr;
+
+Session* Session::Open() {
+  if (Session* session = Get()) return session;
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, ForgetInChild); });
+
+  const Lock lock(open_mutex);
+  if (!tried_to_open) {
+    tried_to_open = true;
+    current.store(Create(), std::memory_order_release);
+  }
+  return Get();
+}
+
+uint64_t NowNs() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return now.tv_sec * uint64_t{1'000'000'000} + now.tv_nsec;
+}
+
+}  // namespace rankwatch::recorder

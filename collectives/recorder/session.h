@@ -1,0 +1,72 @@
+#ifndef COLLECTIVES_RECORDER_SESSION_H_
+#define COLLECTIVES_RECORDER_SESSION_H_
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdint>
+
+#include "collectives/journal/format.h"
+#include "collectives/journal/writer.h"
+
+namespace rankwatch::recorder {
+
+using journal::MemberId;
+
+// What `rankwatch run` puts in the environment of the command.
+struct Settings {
+  enum class Check { kAsync, kStep, kOp };
+
+  char agent[65];  // RANKWATCH_AGENT: the name of the agent's sockets.
+  Check check;     // RANKWATCH_GATE: step or op. Anything else never holds.
+};
+
+struct Member {
+  std::atomic<MemberId> id;  // Zero while the slot is free.
+  uint32_t generation;
+  int32_t size;
+  std::atomic<uint64_t> collectives;
+  uint64_t* transfers;  // Sends to each peer, then receives from each.
+
+  // The last collective that the rank waited for, and the thread that did. Only that thread's gate
+  // holds for it: the peers of a background thread may make their call much later.
+  std::atomic<uint64_t> awaited;
+  std::atomic<uint32_t> waiter;
+};
+
+struct NativeSiteSlot {
+  std::atomic<uintptr_t> address;
+  std::atomic<uint64_t> id;
+};
+
+// Everything that the recorder knows in one process. It starts out as zeroes, and is never freed,
+// because other threads go on calling NCCL while a process exits. A forked child gets its own.
+struct Session {
+  // Returns the session, or null if none has been opened.
+  static Session* Get() { return current.load(std::memory_order_acquire); }
+
+  // Opens the session on first use. Returns null if no agent is watching this process.
+  static Session* Open();
+
+  static constinit std::atomic<Session*> current;
+
+  Settings settings;
+  journal::Writer journal;
+
+  pthread_mutex_t members_mutex;  // Held to take or free a slot.
+  std::atomic<uint32_t> member_slots_used;
+  Member members[journal::kMaxMembers];
+
+  // Ids whose definitions are in the journal. An id that is pushed out is only defined again.
+  std::atomic<uint64_t> defined[8192];
+  NativeSiteSlot native_sites[4096];
+
+  std::atomic<uint32_t> gate_timeouts;
+  std::atomic<uint64_t> gate_paused_until_ns;
+};
+
+uint64_t NowNs();
+
+}  // namespace rankwatch::recorder
+
+#endif  // COLLECTIVES_RECORDER_SESSION_H_

@@ -1,0 +1,44 @@
+#ifndef COLLECTIVES_RECORDER_THREAD_STATE_H_
+#define COLLECTIVES_RECORDER_THREAD_STATE_H_
+
+#include <cstdint>
+
+namespace rankwatch::recorder {
+
+// Ids of definitions, or zero.
+struct Label {
+  uint64_t key;
+  uint64_t keys;
+  uint64_t site;
+};
+
+// What the calling thread has said about its work.
+class ThreadState {
+ public:
+  static ThreadState& Get();
+
+  // Counts from 1, in the order in which the process's threads first come here.
+  uint32_t id();
+
+  // A thread that marks no steps, such as one that only communicates, is in the step that any
+  // thread marked last. Before the first mark that is -1.
+  int64_t step() const;
+  void StartStep();
+
+  // The label of the next call, to be filled in.
+  Label& NextLabel();
+
+  // Returns the label of a call by one of the process's ranks. Each rank gets a label once.
+  Label TakeLabel(uint32_t local_rank);
+  void ClearLabel();
+
+ private:
+  uint32_t id_ = 0;
+  int64_t steps_marked_ = 0;
+  Label label_ = {};
+  uint64_t label_taken_by_ = 0;  // A bit for each local rank.
+};
+
+}  // namespace rankwatch::recorder
+
+#endif  // COLLECTIVES_RECORDER_THREAD_STATE_H_

@@ -1,0 +1,39 @@
+// The numbers that the recorder writes for the enums of proto/events.proto, which it cannot link.
+
+#ifndef COLLECTIVES_RECORDER_VOCABULARY_H_
+#define COLLECTIVES_RECORDER_VOCABULARY_H_
+
+#include <cstdint>
+
+namespace rankwatch::recorder {
+
+enum Operation : uint8_t {
+  kAllReduce = 1,
+  kBroadcast,
+  kReduce,
+  kAllGather,
+  kReduceScatter,
+  kAllToAll,
+  kGather,
+  kScatter,
+  kSend,
+  kReceive,
+};
+
+enum KeyOrigin : uint8_t { kExplicitKeys = 0 };
+
+enum MarkKind : uint32_t {
+  kStepMark = 1,
+  kCheckedUpdate,
+  kUncheckedUpdate,
+  kGateTimedOut,
+};
+
+enum NoteKind : uint32_t {
+  kUserNote = 0,
+  kNotWatched,
+};
+
+}  // namespace rankwatch::recorder
+
+#endif  // COLLECTIVES_RECORDER_VOCABULARY_H_

@@ -1,0 +1,66 @@
+"""The project's build macros."""
+
+load("@env//:prefix.bzl", "PREFIX")
+
+# For code in librankwatch.so, which shares a process with any C++ runtime and so brings none.
+LIBC_ONLY_COPTS = [
+    "-fno-exceptions",
+    "-fno-rtti",
+    "-fno-threadsafe-statics",
+    "-fvisibility=hidden",
+]
+
+def unit_test(name, deps, **kwargs):
+    """A GoogleTest binary built from NAME.cc."""
+    native.cc_test(name = name, size = "small", srcs = [name + ".cc"], deps = deps + ["@env//:gtest_main"], **kwargs)
+
+def proto_cc_library(name, deps = [], imports = [], grpc = False, **kwargs):
+    """The C++ classes of NAME.proto.
+
+    Args:
+      name: the file's name without `.proto`.
+      deps: the proto_cc_library targets that it imports.
+      imports: every .proto file that it imports, directly or not.
+      grpc: whether to generate its services too.
+      **kwargs: passed to cc_library.
+    """
+    stems = [name + ".pb"] + ([name + ".grpc.pb"] if grpc else [])
+    command = "%s/bin/protoc -I. --cpp_out=$(GENDIR) $(location %s.proto)" % (PREFIX, name)
+    if grpc:
+        command += " --grpc_out=$(GENDIR) --plugin=protoc-gen-grpc=%s/bin/grpc_cpp_plugin" % PREFIX
+    native.genrule(
+        name = name + "_generated",
+        srcs = [name + ".proto"] + imports,
+        outs = [stem + ending for stem in stems for ending in (".h", ".cc")],
+        cmd = command,
+    )
+    native.cc_library(
+        name = name,
+        srcs = [stem + ".cc" for stem in stems],
+        hdrs = [stem + ".h" for stem in stems],
+        copts = ["-w"],
+        deps = deps + ["@env//:grpc" if grpc else "@env//:protobuf"],
+        **kwargs
+    )
+
+def cuda_library(name, hdrs, deps):
+    """NAME.cu compiled for A100, H100 and B200, with PTX for later cards.
+
+    Args:
+      name: the file's name without `.cu`.
+      hdrs: every project header that it includes.
+      deps: passed to cc_library.
+    """
+    native.genrule(
+        name = name + "_object",
+        srcs = [name + ".cu"] + hdrs,
+        outs = [name + ".pic.o"],
+        cmd = " ".join([
+            PREFIX + "/bin/nvcc -ccbin " + PREFIX + "/bin/x86_64-conda-linux-gnu-g++",
+            "-std=c++20 -O2 -DNDEBUG -Xcompiler -fPIC --expt-relaxed-constexpr -Werror all-warnings",
+            "-gencode arch=compute_80,code=sm_80 -gencode arch=compute_90,code=sm_90",
+            "-gencode 'arch=compute_100,code=[sm_100,compute_100]'",
+            "-I. -isystem %s/include -c $(location %s.cu) -o $@" % (PREFIX, name),
+        ]),
+    )
+    native.cc_library(name = name, srcs = [name + ".pic.o"], linkstatic = True, deps = deps + ["@env//:cuda"])

@@ -1,0 +1,53 @@
+"""The command line of `./dev`."""
+
+from __future__ import annotations
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+
+from tools.dev import bazel
+from tools.dev.environments import ROOT
+from tools.dev.install import install
+from tools.dev.lint import lint
+from tools.dev.testing import test
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="./dev", description="Each command installs and builds what it needs.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("demo", help="show the hang being caught, then the fixed run")
+    commands.add_parser("test", help="run every test; with arguments, run pytest alone with them")
+    commands.add_parser("lint", help="check format, lint and types").add_argument(
+        "--fix", action="store_true", help="reformat files instead"
+    )
+    commands.add_parser("install", help="install under PREFIX").add_argument("prefix", type=Path, metavar="PREFIX")
+    commands.add_parser("bazel", help="run Bazel, as in `./dev bazel test //watchdog/...`", add_help=False)
+    args, rest = parser.parse_known_args()
+    if rest and args.command not in ("test", "bazel"):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    try:
+        return _run(args, rest)
+    except subprocess.CalledProcessError as error:
+        print(f"dev: {Path(error.cmd[0]).name} failed with status {error.returncode}", file=sys.stderr)
+    except OSError as error:
+        print(f"dev: {error}", file=sys.stderr)
+    except KeyboardInterrupt:
+        return 130
+    return 1
+
+
+def _run(args: argparse.Namespace, rest: list[str]) -> int:
+    if args.command == "test":
+        return test(rest)
+    if args.command == "lint":
+        return lint(args.fix)
+    if args.command == "bazel":
+        return bazel.run(*(rest or ["help"])).returncode
+    if args.command == "install":
+        install(args.prefix.resolve())
+        print(f"installed in {args.prefix}; put {args.prefix.resolve() / 'bin'} on PATH")
+        return 0
+    install(ROOT / "build")
+    return subprocess.run([ROOT / "build/bin/rankwatch", "demo"], check=False).returncode

@@ -1,0 +1,73 @@
+"""Checks format, lint and types."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tools.dev import bazel
+from tools.dev.environments import CACHE, ROOT, environment
+
+
+def lint(fix: bool) -> int:
+    """With `fix`, only rewrites files in the project's format."""
+    tools = environment("lint") / "bin"
+    cpp = _files("*.h", "*.c", "*.cc", "*.cu")
+    starlark = _files("*.bzl", "*.bazel", "WORKSPACE")
+    python = _files("*.py", "dev")
+    checks: list[list[str | Path]] = [
+        [tools / "clang-format", *(["-i"] if fix else ["--dry-run", "--Werror"]), *cpp],
+        [
+            tools / "buildifier",
+            *(["-mode=fix"] if fix else ["-mode=check", "-lint=warn"]),
+            # The rules are Bazel 7's built-in ones: loading them from rules_cc would be a download.
+            "-warnings=-native-cc-binary,-native-cc-import,-native-cc-library,-native-cc-test,"
+            "-native-cc-toolchain,-native-cc-toolchain-suite",
+            *starlark,
+        ],
+        [tools / "ruff", "check", *(["--fix"] if fix else []), *python],
+        [tools / "ruff", "format", *([] if fix else ["--check"]), *python],
+    ]
+    if not fix:
+        checks.append([tools / "mypy", f"--cache-dir={CACHE / 'mypy'}"])
+    failed = [Path(check[0]).name for check in checks if subprocess.run(check, cwd=ROOT, check=False).returncode]
+    if not fix and not _clang_tidy(tools / "clang-tidy"):
+        failed.append("clang-tidy")
+    print(f"lint: {', '.join(failed)} found problems" if failed else "lint: clean")
+    return int(bool(failed))
+
+
+def _files(*patterns: str) -> list[str]:
+    command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", "--", *patterns]
+    names = subprocess.run(command, cwd=ROOT, stdout=subprocess.PIPE, text=True, check=True).stdout.splitlines()
+    return [name for name in names if (ROOT / name).exists()]
+
+
+def _clang_tidy(program: Path) -> bool:
+    generated = bazel.build("//proto:all", "//collectives/communicator", "//collectives/recorder:api")
+    env = environment("build")
+    flags = [
+        "-DNDEBUG",
+        f"--target={bazel.TRIPLE}",
+        f"--sysroot={env / bazel.TRIPLE / 'sysroot'}",
+        f"--gcc-toolchain={env}",
+        f"-I{ROOT}",
+        f"-I{generated / 'collectives/communicator/_virtual_includes/communicator'}",
+        f"-I{generated / 'collectives/recorder/_virtual_includes/api'}",
+        *(f"-isystem{folder}" for folder in [generated, *bazel.include_folders()]),
+    ]
+
+    def check(name: str) -> bool:
+        standard = "-std=gnu11" if name.endswith(".c") else "-std=c++20"
+        result = subprocess.run(
+            [program, "--quiet", name, "--", standard, *flags], cwd=ROOT, capture_output=True, text=True, check=False
+        )
+        if result.returncode:
+            print(result.stdout or result.stderr, flush=True)
+        return result.returncode == 0
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        passed = list(pool.map(check, _files("*.c", "*.cc")))
+    return all(passed)

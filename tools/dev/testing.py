@@ -1,0 +1,52 @@
+"""Runs the C++ tests under Bazel, then the tests of the installed commands under pytest."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
+
+from tools.dev import bazel
+from tools.dev.environments import ROOT, environment
+from tools.dev.install import install
+
+
+def test(pytest_args: list[str]) -> int:
+    """With arguments, runs only pytest, and passes them to it."""
+    tally: Counter[str] = Counter()
+    if not pytest_args:
+        status = bazel.run("test", "--keep_going", "//...").returncode
+        targets = bazel.run("query", "tests(//...)", capture=True).stdout.split()
+        logs = bazel.info("bazel-testlogs")
+        tally += _count([logs / target[2:].replace(":", "/") / "test.xml" for target in targets], status)
+
+    with tempfile.TemporaryDirectory(prefix="rankwatch-test-") as scratch:
+        prefix, results = Path(scratch, "prefix"), Path(scratch, "results.xml")
+        install(prefix)
+        env = environment("build")
+        status = subprocess.run(
+            [env / "bin/python", "-m", "pytest", f"--junitxml={results}", f"--basetemp={scratch}/tmp", *pytest_args],
+            cwd=ROOT,
+            env={**os.environ, "TEST_PREFIX": str(prefix)},
+            check=False,
+        ).returncode
+        tally += _count([results], status)
+
+    print(f"{tally['passed']} passed, {tally['failed']} failed")
+    return int(tally["failed"] > 0)
+
+
+def _count(reports: list[Path], status: int) -> Counter[str]:
+    """Counts JUnit test cases. A runner that failed without naming a case counts as one failure."""
+    tally: Counter[str] = Counter()
+    for report in filter(Path.exists, reports):
+        for case in ElementTree.parse(report).iter("testcase"):
+            outcomes = {child.tag for child in case}
+            if "skipped" not in outcomes:
+                tally["failed" if outcomes & {"failure", "error"} else "passed"] += 1
+    if status and not tally["failed"]:
+        tally["failed"] = 1
+    return tally
