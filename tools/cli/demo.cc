@@ -1,0 +1,57 @@
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/installation.h"
+
+namespace rankwatch::cli {
+namespace {
+
+// Runs the trainer under `rankwatch run`, and returns its exit status, or -1.
+int Act(std::string_view story, const std::string& ranks, const std::string& reduce) {
+  std::vector<std::string> words = {Prefix() / "bin" / "rankwatch",       "run", "--",
+                                    Prefix() / "bin" / "rankwatch-train", ranks, reduce};
+  std::fputs(absl::StrCat("\n", story, "\n\n$ rankwatch run -- rankwatch-train ", ranks, " ", reduce, "\n")
+                 .c_str(),
+             stdout);
+  std::fflush(stdout);
+  std::vector<char*> argv(words.size() + 1);
+  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
+  pid_t pid = 0;
+  int status = 0;
+  const bool ran = posix_spawn(&pid, argv[0], nullptr, nullptr, argv.data(), environ) == 0 &&
+                   waitpid(pid, &status, 0) == pid;
+  return ran && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+}
+
+int Demo() {
+  if (Act("1. The bug. Four ranks train a detector, and each logged value has its own all-reduce.\n"
+          "   Sooner or later one rank's batch has no ground truth, and so two values fewer.",
+          "--ranks=4", "--reduce=per-key") != kFoundError) {
+    Say("the demo failed: the first run should have been stopped");
+    return 1;
+  }
+  if (Act("2. The fix. The same job, with one all-reduce that tolerates missing keys.", "--ranks=4",
+          "--reduce=present") != 0) {
+    Say("the demo failed: the second run should have trained to the end");
+    return 1;
+  }
+  return 0;
+}
+
+}  // namespace
+
+void AddDemo(CLI::App& app, int& status) {
+  app.add_subcommand("demo", "Show the missing-loss-key hang being caught, then the fixed run")
+      ->footer("Example: rankwatch demo")
+      ->callback([&status] { status = Demo(); });
+}
+
+}  // namespace rankwatch::cli

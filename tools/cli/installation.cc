@@ -1,0 +1,43 @@
+#include "tools/cli/installation.h"
+
+#include <cstdlib>
+
+#include "absl/strings/str_cat.h"
+
+namespace rankwatch::cli {
+
+std::filesystem::path Prefix() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+absl::StatusOr<std::map<std::string, std::string>> PreloadEnvironment() {
+  const std::filesystem::path library = Prefix() / "lib" / "librankwatch.so";
+  if (!std::filesystem::exists(library)) {
+    return absl::NotFoundError(library.string() + " is missing; install rankwatch again");
+  }
+  if (library.string().find(':') != std::string::npos) {
+    return absl::FailedPreconditionError("the loader cannot take a path with a colon; move " +
+                                         Prefix().string());
+  }
+
+  std::map<std::string, std::string> variables;
+  enum Place { kFirst, kLast };
+  const auto add = [&](const char* name, const std::string& item, Place place) {
+    const char* old = std::getenv(name);
+    variables[name] = old == nullptr || *old == 0 ? item
+                      : place == kFirst           ? absl::StrCat(item, ":", old)
+                                                  : absl::StrCat(old, ":", item);
+  };
+  // First, so that a preloaded NCCL is wrapped too. LD_PRELOAD is split at spaces.
+  if (library.string().find(' ') == std::string::npos) {
+    add("LD_PRELOAD", library, kFirst);
+  } else {
+    add("LD_PRELOAD", library.filename(), kFirst);
+    add("LD_LIBRARY_PATH", library.parent_path(), kLast);
+  }
+  // AddressSanitizer would refuse to start behind a preloaded library.
+  add("ASAN_OPTIONS", "verify_asan_link_order=0", kFirst);
+  return variables;
+}
+
+}  // namespace rankwatch::cli

@@ -1,0 +1,36 @@
+#include <cstdlib>
+
+#include "absl/log/globals.h"
+#include "absl/log/initialize.h"
+#include "absl/strings/str_cat.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+
+int main(int argc, char** argv) {
+  namespace cli = rankwatch::cli;
+  // gRPC's failures are reported in this program's own words.
+  absl::InitializeLog();
+  absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
+
+  CLI::App app("A watchdog for jobs that train on several GPUs.", "rankwatch");
+  app.footer("Example: rankwatch demo");
+  app.require_subcommand(0, 1);
+  int status = 0;
+  cli::AddRun(app, status);
+  cli::AddCoordinator(app, status);
+  cli::AddAnalyze(app, status);
+  cli::AddDemo(app, status);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const auto chosen = app.get_subcommands();
+    return cli::Refuse(absl::StrCat(error.what(), "; see `rankwatch ",
+                                    chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help`"));
+  }
+  if (app.get_subcommands().empty()) {
+    return cli::Refuse("name a command: run, coordinator, analyze or demo; see `rankwatch --help`");
+  }
+  return status;
+}

@@ -1,0 +1,88 @@
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "tools/cli/address.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/run.h"
+
+namespace rankwatch::cli {
+namespace {
+
+using proto::Finding;
+
+absl::StatusOr<std::set<Finding::Kind>> ParseStopOn(const std::string& text) {
+  std::set<Finding::Kind> all, chosen;
+  for (int kind = Finding::Kind_MIN + 1; kind <= Finding::Kind_MAX; ++kind) {
+    all.insert(static_cast<Finding::Kind>(kind));
+  }
+  if (text == "errors") return all;
+  if (text == "none") return chosen;
+  for (const std::string_view word : absl::StrSplit(text, ',')) {
+    Finding::Kind kind = Finding::UNKNOWN_KIND;
+    Finding::Kind_Parse(absl::AsciiStrToUpper(absl::StripAsciiWhitespace(word)), &kind);
+    if (!all.contains(kind)) {
+      const auto name = [](std::string* out, Finding::Kind k) { *out += Finding::Kind_Name(k); };
+      return absl::InvalidArgumentError(absl::StrCat(
+          "--stop-on: '", word, "' is not errors, none or one of ", absl::StrJoin(all, ", ", name)));
+    }
+    chosen.insert(kind);
+  }
+  return chosen;
+}
+
+struct RunFlags {
+  RunOptions options;
+  std::string stop_on = "errors";
+
+  // CLI11 would pass over a bad value that came from a variable, so values are checked here.
+  int CheckAndRun() {
+    if (options.command.empty()) {
+      return Refuse("no command to run; try `rankwatch run -- torchrun train.py`");
+    }
+    if (options.check != "step" && options.check != "op" && options.check != "async") {
+      return Refuse(absl::StrCat("--check: '", options.check, "' is not step, op or async"));
+    }
+    if (!options.coordinator.empty() && !CheckAddress(options.coordinator).empty()) {
+      return Refuse("--coordinator: " + CheckAddress(options.coordinator));
+    }
+    const auto kinds = ParseStopOn(stop_on);
+    if (!kinds.ok()) return Refuse(kinds.status().message());
+    options.stop_on = *kinds;
+    return Run(options);
+  }
+};
+
+}  // namespace
+
+void AddRun(CLI::App& app, int& status) {
+  const auto flags = std::make_shared<RunFlags>();
+  CLI::App& run = *app.add_subcommand("run", "Run a job, and stop it when its ranks' calls disagree");
+  run.footer("Example: rankwatch run -- rankwatch-train --ranks=4 --reduce=per-key");
+  const auto add = [&](const char* name, std::string& value, const char* type, const char* variable,
+                       const char* help) {
+    run.add_option(name, value, help)->type_name(type)->envname(variable)->capture_default_str();
+  };
+  add("--out", flags->options.out, "DIR", "RANKWATCH_OUT",
+      "Where the report and trace go; by default a new folder under rankwatch-out/");
+  add("--check", flags->options.check, "step|op|async", "RANKWATCH_CHECK",
+      "When a rank waits for its calls to be verified: before each update, before each call, or "
+      "never");
+  add("--stop-on", flags->stop_on, "errors|none|KIND,...", "RANKWATCH_STOP_ON",
+      "Which errors stop the job; with none, no rank is ever held or signalled");
+  add("--coordinator", flags->options.coordinator, "HOST:PORT", "RANKWATCH_COORDINATOR",
+      "A running `rankwatch coordinator`; by default one runs inside this process");
+  add("--job", flags->options.job, "NAME", "RANKWATCH_JOB",
+      "The job's name; agents that give one coordinator the same name watch one job");
+  run.add_option("command", flags->options.command, "The command and its arguments, after --");
+  run.positionals_at_end();
+  run.callback([flags, &status] { status = flags->CheckAndRun(); });
+}
+
+}  // namespace rankwatch::cli

@@ -1,0 +1,60 @@
+#ifndef WATCHDOG_AGENT_COMMAND_H_
+#define WATCHDOG_AGENT_COMMAND_H_
+
+#include <sys/types.h>
+#include <termios.h>
+
+#include <csignal>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "watchdog/agent/descriptor.h"
+#include "watchdog/agent/process_table.h"
+
+namespace rankwatch {
+
+// The user's command and every process that comes of it. The command shares this process's group,
+// terminal and descriptors, so it behaves as it would if started directly.
+class Command {
+ public:
+  // Takes over this process's signals, so it must be made before any thread is.
+  Command();
+
+  // Returns an error that names the cause if `program` cannot be run.
+  static absl::Status CheckRunnable(const std::string& program);
+
+  // `environment` is added to this process's.
+  absl::Status Start(const std::vector<std::string>& arguments,
+                     const std::map<std::string, std::string>& environment);
+
+  // Readable when HandleSignals has work.
+  int signal_fd() const { return signals_.get(); }
+
+  // Passes signals on to the command, and reaps children.
+  void HandleSignals();
+
+  // As a shell gives it, once the command has ended.
+  std::optional<int> status() const { return status_; }
+
+  // Kills `ranks` outright, since their handlers for SIGTERM would run collectives and save bad
+  // state. Then ends the rest and restores the terminal. Returns the processes that would not die.
+  std::vector<ProcessId> Stop(const std::vector<ProcessId>& ranks);
+
+ private:
+  // Sends `signal` to each descendant once, until none is left or the time is up.
+  std::vector<ProcessId> EndDescendants(int signal, absl::Duration time);
+
+  sigset_t original_mask_;
+  Descriptor signals_;
+  std::optional<termios> terminal_;
+  pid_t pid_ = 0;
+  std::optional<int> status_;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_AGENT_COMMAND_H_

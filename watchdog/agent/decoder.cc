@@ -1,0 +1,167 @@
+#include "watchdog/agent/decoder.h"
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "proto/printable.h"
+
+namespace rankwatch {
+namespace {
+
+// Escaping makes a text up to four times as long, and a batch must stay within gRPC's limit.
+static_assert(journal::kMaxPayloadBytes * 4 <= size_t{2} << 20);
+
+// Each field is ended by NUL.
+std::vector<std::string> Fields(std::string_view text) {
+  std::vector<std::string> fields;
+  for (const std::string_view field : absl::StrSplit(text, '\0')) fields.push_back(Printable(field));
+  fields.pop_back();
+  return fields;
+}
+
+}  // namespace
+
+template <typename Record>
+std::optional<proto::Event> Decoder::DecodeAs(std::string_view payload) {
+  Record record;
+  if (payload.size() < sizeof record) return std::nullopt;
+  std::memcpy(&record, payload.data(), sizeof record);
+  proto::Event event;
+  if (!Fill(record, payload.substr(sizeof record), event)) return std::nullopt;
+  if constexpr (requires { record.time_ns; }) time_ns_ = std::max(time_ns_, record.time_ns);
+  event.set_time_ns(time_ns_);
+  return event;
+}
+
+std::optional<proto::Event> Decoder::Decode(const journal::Entry& entry) {
+  using enum journal::Type;
+  // clang-format off
+  switch (entry.type) {
+    case kDefinition: return DecodeAs<journal::Definition>(entry.payload);
+    case kJoin: return DecodeAs<journal::Join>(entry.payload);
+    case kLeave: return DecodeAs<journal::Leave>(entry.payload);
+    case kAlias: return DecodeAs<journal::Alias>(entry.payload);
+    case kDevice: return DecodeAs<journal::Device>(entry.payload);
+    case kCall: return DecodeAs<journal::Call>(entry.payload);
+    case kMark: return DecodeAs<journal::Mark>(entry.payload);
+    case kNote: return DecodeAs<journal::Note>(entry.payload);
+  }
+  // clang-format on
+  return std::nullopt;
+}
+
+bool Decoder::Fill(const journal::Definition& record, std::string_view text, proto::Event& event) {
+  std::vector<std::string> fields = Fields(text);
+  if (record.kind == journal::DefinitionKind::kKeys) {
+    event.mutable_key_list()->set_id(record.id);
+    event.mutable_key_list()->mutable_keys()->Assign(fields.begin(), fields.end());
+    return true;
+  }
+  uint64_t number = 0;
+  if (fields.size() < 2 || !absl::SimpleAtoi(fields[1], &number)) return false;
+  proto::Site& site = *event.mutable_site();
+  site.set_id(record.id);
+  if (record.kind == journal::DefinitionKind::kNativeSite) {
+    site.set_object(fields[0]);
+    site.set_offset(number);
+    return true;
+  }
+  fields.resize(5);
+  site.set_file(fields[0]);
+  site.set_line(static_cast<int>(number));
+  site.set_function(fields[2]);
+  site.set_via(fields[3]);
+  site.set_rank_test(fields[4]);
+  return true;
+}
+
+bool Decoder::Fill(const journal::Join& record, std::string_view, proto::Event& event) {
+  proto::Join& join = *event.mutable_join();
+  join.set_communicator(record.communicator);
+  join.set_rank(record.rank);
+  join.set_size(record.size);
+  join.set_local_rank(record.local_rank);
+  members_[record.member] = join;
+  return true;
+}
+
+bool Decoder::Fill(const journal::Leave& record, std::string_view, proto::Event& event) {
+  const auto member = members_.extract(static_cast<journal::MemberId>(record.member));
+  if (!member) return false;
+  event.mutable_leave()->set_communicator(member.mapped().communicator());
+  event.mutable_leave()->set_rank(member.mapped().rank());
+  return true;
+}
+
+bool Decoder::Fill(const journal::Alias& record, std::string_view, proto::Event& event) {
+  event.mutable_alias()->set_alias(record.alias);
+  event.mutable_alias()->set_communicator(record.communicator);
+  return true;
+}
+
+bool Decoder::Fill(const journal::Device& record, std::string_view, proto::Event& event) {
+  const auto member = members_.find(record.member);
+  if (member == members_.end()) return false;
+  event.mutable_device()->set_local_rank(member->second.local_rank());
+  event.mutable_device()->set_gpu(record.gpu);
+  return true;
+}
+
+bool Decoder::Fill(const journal::Call& record, std::string_view counts, proto::Event& event) {
+  const auto member = members_.find(record.member);
+  if (member == members_.end() || record.dimensions > std::size(record.shape)) return false;
+  const size_t peers = member->second.size();
+  if (!counts.empty() && counts.size() != 2 * peers * sizeof(uint64_t)) return false;
+
+  proto::Call& call = *event.mutable_call();
+  call.set_communicator(member->second.communicator());
+  call.set_rank(member->second.rank());
+  call.set_sequence(record.sequence);
+  call.set_key(record.key);
+  call.set_keys(record.keys);
+  call.set_key_origin(static_cast<proto::Call::KeyOrigin>(record.key_origin));
+  call.set_site(record.site);
+  call.set_step(record.step);
+  call.set_thread(record.thread);
+  call.set_lane(record.lane);
+  call.set_discarded(record.discarded != 0);
+
+  proto::Signature& signature = *call.mutable_signature();
+  signature.set_operation(static_cast<proto::Operation>(record.operation));
+  signature.set_data_type(static_cast<proto::DataType>(record.data_type));
+  signature.set_count(record.count);
+  signature.set_reduction(static_cast<proto::Reduction>(record.reduction));
+  signature.set_peer(record.peer);
+  signature.set_tag(record.tag);
+  signature.mutable_shape()->Assign(record.shape, record.shape + record.dimensions);
+  for (size_t i = 0; i * sizeof(uint64_t) < counts.size(); ++i) {
+    uint64_t count = 0;
+    std::memcpy(&count, counts.data() + i * sizeof count, sizeof count);
+    (i < peers ? signature.mutable_send_counts() : signature.mutable_receive_counts())->Add(count);
+  }
+  return true;
+}
+
+bool Decoder::Fill(const journal::Mark& record, std::string_view, proto::Event& event) {
+  proto::Mark& mark = *event.mutable_mark();
+  mark.set_kind(static_cast<proto::Mark::Kind>(record.kind));
+  mark.set_step(record.step);
+  mark.set_thread(record.thread);
+  return true;
+}
+
+bool Decoder::Fill(const journal::Note& record, std::string_view text, proto::Event& event) {
+  proto::Note& note = *event.mutable_note();
+  note.set_kind(static_cast<proto::Note::Kind>(record.kind));
+  note.set_step(record.step);
+  note.set_thread(record.thread);
+  note.set_text(Printable(text));
+  return true;
+}
+
+}  // namespace rankwatch

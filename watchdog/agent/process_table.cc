@@ -1,0 +1,69 @@
+#include "watchdog/agent/process_table.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+
+namespace rankwatch {
+namespace {
+
+struct Stat {
+  ProcessId id;
+  pid_t parent;
+};
+
+std::optional<Stat> ReadStat(pid_t pid) {
+  std::string text;
+  std::getline(std::ifstream(absl::StrCat("/proc/", pid, "/stat")), text, '\0');
+  // The fields of proc(5) from the third on; the second is a name that may hold anything.
+  const std::vector<std::string_view> fields =
+      absl::StrSplit(std::string_view(text).substr(text.rfind(')') + 1), ' ', absl::SkipEmpty());
+  Stat stat = {{pid}};
+  if (fields.size() < 20 || !absl::SimpleAtoi(fields[1], &stat.parent) ||
+      !absl::SimpleAtoi(fields[19], &stat.id.start_ticks)) {
+    return std::nullopt;
+  }
+  // A process whose main thread has ended shows as a zombie while its other threads run.
+  const bool ended = (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0");
+  return ended ? std::nullopt : std::optional(stat);
+}
+
+}  // namespace
+
+std::optional<ProcessId> ProcessId::Of(pid_t pid) {
+  const std::optional<Stat> stat = ReadStat(pid);
+  return stat ? std::optional(stat->id) : std::nullopt;
+}
+
+bool ProcessId::Running() const { return Of(pid) == *this; }
+
+void ProcessId::Signal(int signal) const {
+  if (Running()) kill(pid, signal);
+}
+
+std::vector<ProcessId> Descendants() {
+  std::multimap<pid_t, ProcessId> children;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
+    pid_t pid = 0;
+    if (!absl::SimpleAtoi(entry.path().filename().string(), &pid)) continue;
+    if (const std::optional<Stat> stat = ReadStat(pid)) children.emplace(stat->parent, stat->id);
+  }
+  std::vector<ProcessId> found;
+  for (size_t i = 0; i <= found.size(); ++i) {
+    const pid_t parent = i == 0 ? getpid() : found[i - 1].pid;
+    while (const auto child = children.extract(parent)) found.push_back(child.mapped());
+  }
+  return found;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,88 @@
+#include "watchdog/agent/sites.h"
+
+#include <cpptrace/basic.hpp>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <string>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_replace.h"
+#include "proto/printable.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kMaxCodeBytes = 200;
+constexpr size_t kMaxSites = 32;
+
+bool IsFile(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_regular_file(path, error);
+}
+
+// "Trainer::Log", from "void ns::(anonymous namespace)::Trainer::Log(int) const".
+std::string ShortName(std::string_view symbol) {
+  std::string name;
+  int depth = 0;
+  for (const char c : absl::StrReplaceAll(symbol, {{"(anonymous namespace)::", ""}, {"{anonymous}::", ""}})) {
+    if (c == '(' && depth == 0) break;
+    depth += (c == '<') - (c == '>');
+    if (depth > 0 || c == '>') continue;
+    c == ' ' ? name.clear() : name.push_back(c);
+  }
+  const size_t last = name.rfind("::");
+  const size_t before = last == std::string::npos || last == 0 ? std::string::npos : name.rfind("::", last - 1);
+  return before == std::string::npos ? name : name.substr(before + 2);
+}
+
+void Symbolise(proto::Site& site) {
+  const cpptrace::stacktrace trace =
+      cpptrace::object_trace{{{site.offset(), site.offset(), site.object()}}}.resolve();
+  if (trace.frames.empty()) return;
+  const cpptrace::stacktrace_frame& frame = trace.frames.front();
+  site.set_function(Printable(frame.symbol));
+  if (!frame.line.has_value()) return;
+  site.set_file(Printable(frame.filename));
+  site.set_line(static_cast<int>(frame.line.value()));
+}
+
+std::string ReadLine(const std::string& path, int number) {
+  std::ifstream file(path);
+  std::string line;
+  while (number-- > 0 && std::getline(file, line)) {
+  }
+  if (!file) return "";
+  const std::string_view code = absl::StripAsciiWhitespace(line);
+  return code.size() > kMaxCodeBytes ? "" : Printable(absl::StrReplaceAll(code, {{"\t", " "}}));
+}
+
+// Returns whether the site gained anything.
+bool Resolve(proto::Site& site) {
+  const std::string before = site.SerializeAsString();
+  if (site.line() == 0 && IsFile(site.object())) Symbolise(site);
+  if (site.code().empty() && IsFile(site.file())) site.set_code(ReadLine(site.file(), site.line()));
+  if (site.function().find('(') != std::string::npos) site.set_function(ShortName(site.function()));
+  return site.SerializeAsString() != before;
+}
+
+}  // namespace
+
+std::vector<proto::Site> ResolveSites(proto::Report& report) {
+  std::map<uint64_t, proto::Site> resolved;
+  std::vector<proto::Site> gained;
+  for (proto::Finding& finding : *report.mutable_findings()) {
+    for (proto::Side& side : *finding.mutable_sides()) {
+      if (side.calls().empty()) continue;
+      proto::Site& site = *side.mutable_calls()->rbegin()->mutable_site();
+      const auto [entry, fresh] = resolved.emplace(site.id(), site);
+      if (fresh && resolved.size() <= kMaxSites && Resolve(entry->second)) {
+        gained.push_back(entry->second);
+      }
+      site = entry->second;
+    }
+  }
+  return gained;
+}
+
+}  // namespace rankwatch

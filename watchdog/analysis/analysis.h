@@ -1,0 +1,88 @@
+#ifndef WATCHDOG_ANALYSIS_ANALYSIS_H_
+#define WATCHDOG_ANALYSIS_ANALYSIS_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/container/btree_set.h"
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "proto/events.pb.h"
+#include "proto/report.pb.h"
+#include "watchdog/analysis/communicator.h"
+#include "watchdog/analysis/group_mismatch.h"
+
+namespace rankwatch {
+
+inline constexpr int kReportFormat = 1;
+
+// Turns one job's events into findings. It does no I/O and has no clock or thread. Each process's
+// events must come in order; those of different processes may interleave in any way. Events that
+// make no sense are ignored.
+class Analysis {
+ public:
+  static constexpr int kMaxRanks = 1 << 20;
+
+  // Checking goes on past a mismatch of a tolerated kind.
+  explicit Analysis(absl::Span<const int> tolerated = {});
+  Analysis(const Analysis&) = delete;
+  Analysis& operator=(const Analysis&) = delete;
+
+  // An empty batch lets time pass.
+  void Add(const proto::Batch& batch, absl::Time now);
+
+  // For each communicator that has moved on since the last call, how far its calls are verified.
+  absl::flat_hash_map<uint64_t, uint64_t> TakeVerified() { return std::exchange(verified_, {}); }
+
+  // Grows whenever the findings change.
+  uint64_t revision() const { return revision_; }
+
+  uint64_t operations_checked() const { return tally_.checked; }
+  const Processes& processes() const { return job_.processes; }
+
+  // The facts. Their wording is added by watchdog/report.
+  proto::Report Report() const;
+
+ private:
+  struct Tracked {
+    std::optional<Communicator> communicator;
+    GroupClaims claims;
+    std::optional<uint64_t> alias;
+  };
+
+  void Add(const proto::Event& event, const Proof& proof);
+  void Join(const proto::Join& join, const Proof& proof);
+  void Leave(uint64_t process, uint64_t communicator, int rank);
+  void Declare(const proto::Group& group, const Proof& proof);
+  void Mark(const proto::Mark& mark);
+  void Tick(absl::Time now);
+  void Publish(uint64_t id, const Tracked& tracked);
+  uint64_t Resolve(uint64_t id) const;
+
+  JobContext job_;
+  Tally tally_;
+  std::map<uint64_t, Tracked> communicators_;
+  std::map<uint64_t, GroupClaims> groups_;
+  absl::flat_hash_map<uint64_t, uint64_t> aliases_;
+  // The communicators and ranks that each live process holds.
+  absl::flat_hash_map<uint64_t, absl::flat_hash_set<std::pair<uint64_t, int>>> memberships_;
+  absl::flat_hash_map<uint64_t, uint64_t> verified_;
+
+  uint64_t events_ = 0;
+  uint64_t revision_ = 0;
+  absl::Time next_tick_ = absl::InfinitePast();
+
+  std::optional<proto::Update> last_update_;
+  uint64_t dropped_ = 0;
+  uint64_t gate_timeouts_ = 0;
+  absl::btree_set<std::string> not_watched_;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_ANALYSIS_H_

@@ -1,0 +1,169 @@
+#include "watchdog/analysis/call_mismatch.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/container/btree_map.h"
+#include "watchdog/analysis/culprits.h"
+#include "watchdog/analysis/evidence.h"
+#include "watchdog/analysis/key_mismatch.h"
+#include "watchdog/analysis/signature.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Call;
+using proto::Finding;
+
+// Appends the blocks between one rank and the ranks of `variant` whose two ends disagree.
+void FindBadBlocks(const proto::Signature& signature, int rank, const Variant& variant,
+                   std::vector<proto::Block>& blocks) {
+  const proto::Signature& theirs = variant.call.signature();
+  if (!IsRagged(signature) && !IsRagged(theirs)) return;
+  for (const int peer : variant.ranks) {
+    if (auto block = BadBlock(signature, rank, theirs, peer)) blocks.push_back(*block);
+  }
+}
+
+// A rank whose empty collective was dropped is shown with that call, if it is the one that its
+// peers made with data.
+const Call& CallAt(const Divergence& divergence, const Variant& variant, int rank) {
+  const auto empty = divergence.discarded.find(rank);
+  if (empty == divergence.discarded.end()) return variant.call;
+  const auto& variants = divergence.at->variants;
+  const bool peers_made_it = absl::c_any_of(variants, [&](const Variant& other) {
+    return &other != &variant && !divergence.discarded.contains(other.ranks.front()) &&
+           other.call.signature().operation() == empty->second.signature().operation();
+  });
+  return peers_made_it ? empty->second : variant.call;
+}
+
+std::vector<Side> GroupIntoSides(const Divergence& divergence, const Definitions& definitions) {
+  std::vector<std::pair<int, const Call*>> calls;
+  for (const Variant& variant : divergence.at->variants) {
+    for (const int rank : variant.ranks) calls.emplace_back(rank, &CallAt(divergence, variant, rank));
+  }
+  // Calls with keys go first, since one without agrees with any of them.
+  std::ranges::sort(calls, {}, [](const auto& entry) {
+    return std::pair(entry.second->key() == 0 && entry.second->keys() == 0, entry.first);
+  });
+  std::vector<Side> sides;
+  for (const auto& [rank, call] : calls) {
+    auto side = absl::c_find_if(sides, [&](const Side& side) {
+      return !Difference(side.call->signature(), call->signature()) &&
+             CompareKeys(*side.call, *call, definitions) == KeyEvidence::kNone;
+    });
+    if (side == sides.end()) side = sides.insert(side, {call});
+    side->ranks.push_back(rank);
+  }
+  for (Side& side : sides) absl::c_sort(side.ranks);
+  return sides;
+}
+
+// For calls that differ only in their sizes by peer. Replaces `sides` with the ranks concerned. One
+// rank that is at an end of every bad block, with several peers, is outvoted.
+Finding::Basis BlameBlocks(const Position& position, std::vector<Side>& sides, Finding& finding,
+                           const std::function<int(int)>& global) {
+  std::vector<proto::Block> blocks;
+  for (const Variant& sending : position.variants) {
+    for (const int sender : sending.ranks) {
+      for (const Variant& receiving : position.variants) {
+        FindBadBlocks(sending.call.signature(), sender, receiving, blocks);
+      }
+    }
+  }
+  std::ranges::sort(blocks, {}, [](const auto& b) { return std::pair(b.sender(), b.receiver()); });
+  absl::btree_map<int, size_t> blocks_of;
+  for (const proto::Block& block : blocks) {
+    ++blocks_of[block.sender()];
+    if (block.receiver() != block.sender()) ++blocks_of[block.receiver()];
+    if (finding.blocks_size() == 4) continue;
+    proto::Block& shown = *finding.add_blocks() = block;
+    shown.set_sender(global(block.sender()));
+    shown.set_receiver(global(block.receiver()));
+  }
+  Side others, outvoted;
+  sides.clear();
+  for (const auto& [rank, count] : blocks_of) {
+    sides.push_back({position.CallOf(rank), {rank}});
+    Side& side = count == blocks.size() ? outvoted : others;
+    if (side.ranks.empty()) side.call = position.CallOf(rank);
+    side.ranks.push_back(rank);
+  }
+  if (outvoted.ranks.size() != 1 || others.ranks.size() < 2) return Finding::ALL_INVOLVED;
+  sides = {others, outvoted};
+  return Finding::MAJORITY;
+}
+
+void DescribeKeys(const std::vector<Keys>& lists, Finding& finding) {
+  Keys all, missing;
+  for (const Keys& list : lists) absl::c_move(Lacking(all, list), std::back_inserter(all));
+  for (int i = 0; i < finding.sides_size(); ++i) {
+    if (lists[i].empty()) continue;
+    const Keys lacking = Lacking(lists[i], all);
+    finding.mutable_sides(i)->mutable_keys()->Assign(lists[i].begin(), lists[i].end());
+    finding.mutable_sides(i)->mutable_missing_keys()->Assign(lacking.begin(), lacking.end());
+    absl::c_move(Lacking(missing, lacking), std::back_inserter(missing));
+  }
+  finding.mutable_missing_keys()->Assign(missing.begin(), missing.end());
+}
+
+}  // namespace
+
+Agreement Judge(const Position& position, const Variant& added, const Definitions& definitions) {
+  const proto::Signature& signature = added.call.signature();
+  const int rank = added.ranks.back();
+  Agreement agreement = Agreement::kAgree;
+  for (const Variant& variant : position.variants) {
+    const proto::Signature& theirs = variant.call.signature();
+    if (&variant != &added) {
+      const KeyEvidence keys = CompareKeys(added.call, variant.call, definitions);
+      if (keys == KeyEvidence::kProof || Difference(signature, theirs)) return Agreement::kDisagree;
+      if (keys == KeyEvidence::kSuspicion) agreement = Agreement::kSuspect;
+    }
+    if (!IsRagged(signature) && !IsRagged(theirs)) continue;
+    for (const int peer : variant.ranks) {
+      if (BadBlock(signature, rank, theirs, peer) || BadBlock(theirs, peer, signature, rank)) {
+        return Agreement::kDisagree;
+      }
+    }
+  }
+  return agreement;
+}
+
+Finding DescribeDivergence(const Divergence& divergence, const Positions& after,
+                           const Definitions& definitions, const std::function<int(int)>& global,
+                           std::vector<int>& culprits) {
+  Finding finding;
+  finding.set_severity(divergence.certain ? Finding::ERROR : Finding::WARNING);
+  finding.set_settled(divergence.settled);
+  divergence.proof.Stamp(finding);
+
+  std::vector<Side> sides = GroupIntoSides(divergence, definitions);
+  std::optional<std::vector<Keys>> keys;
+  if (sides.size() == 1) {
+    finding.set_kind(Finding::SIZE_MISMATCH);
+    finding.set_basis(BlameBlocks(*divergence.at, sides, finding, global));
+  } else {
+    finding.set_basis(ChooseReference(sides, divergence.before));
+    keys = KeysBehind(divergence, after, sides, definitions);
+    const auto difference = Difference(sides[0].call->signature(), sides[1].call->signature());
+    finding.set_kind(keys ? Finding::KEY_MISMATCH : difference.value_or(Finding::KEY_MISMATCH));
+  }
+
+  for (const Side& side : sides) {
+    *finding.add_sides() = ShowSide(side, divergence, definitions, global);
+    if (&side != &sides.front() || finding.basis() == Finding::ALL_INVOLVED) {
+      culprits.insert(culprits.end(), side.ranks.begin(), side.ranks.end());
+    }
+    const int64_t step = side.call->step();
+    if (step >= 0 && (!finding.has_step() || step < finding.step())) finding.set_step(step);
+  }
+  if (keys) DescribeKeys(*keys, finding);
+  return finding;
+}
+
+}  // namespace rankwatch

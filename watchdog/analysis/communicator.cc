@@ -1,0 +1,257 @@
+#include "watchdog/analysis/communicator.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "watchdog/analysis/call_mismatch.h"
+
+namespace rankwatch {
+namespace {
+
+// Enough calls to hold a few steps, from which a tie between ranks is broken.
+constexpr size_t kCollectiveHistory = 1024;
+constexpr size_t kTransferHistory = 16;
+constexpr size_t kMaxKeyLists = 1024;
+
+constexpr int kSender = 0, kReceiver = 1;
+
+}  // namespace
+
+Communicator::Communicator(int size, const JobContext& job, Tally& tally)
+    : job_(job), tally_(tally), members_(size), collectives_{{size, kCollectiveHistory}} {}
+
+bool Communicator::Join(int rank, Participant who) {
+  Member& member = members_[rank];
+  if (member.who && !member.left) return false;
+  member = {who};
+  ++present_;
+  collectives_.matcher.SetExpected(rank, true);
+  return true;
+}
+
+std::optional<Participant> Communicator::Leave(int rank, uint64_t process) {
+  if (rank < 0 || rank >= size()) return std::nullopt;
+  Member& member = members_[rank];
+  if (!member.who || member.who->process != process || member.left) return std::nullopt;
+  member.left = true;
+  --present_;
+  collectives_.matcher.SetExpected(rank, false);
+  Advance(collectives_);
+  return member.who;
+}
+
+bool Communicator::Add(const proto::Call& call, const Proof& proof) {
+  if (call.rank() < 0 || call.rank() >= size()) return false;
+  Member& member = members_[call.rank()];
+  if (!member.who || member.who->process != proof.process || member.left) return false;
+  if (!first_call_) first_call_ = proof.now;
+  if (IsTransfer(call.signature())) return AddTransfer(call, proof);
+  if (!call.discarded()) return AddTo(collectives_, call.rank(), call, proof);
+  member.discarded = call;
+  return false;
+}
+
+bool Communicator::AddTransfer(const proto::Call& call, const Proof& proof) {
+  const proto::Signature& signature = call.signature();
+  const bool sends = signature.operation() == proto::SEND;
+  const int receiver = sends ? signature.peer() : call.rank();
+  // Which send it took is unknown, so later ones to this rank cannot be paired either.
+  if (!sends && signature.peer() < 0) {
+    any_source_receivers_.insert(receiver);
+    std::erase_if(transfers_, [&](const auto& entry) {
+      return std::get<1>(entry.first) == receiver && entry.second.divergences.empty();
+    });
+  }
+  if (any_source_receivers_.contains(receiver)) {
+    tally_.from_any_source += !sends;
+    return false;
+  }
+  if (signature.peer() < 0 || signature.peer() >= size() || call.sequence() == 0) return false;
+
+  const Channel channel = {sends ? call.rank() : signature.peer(), receiver, signature.tag()};
+  auto entry = transfers_.find(channel);
+  if (entry == transfers_.end()) {
+    entry = transfers_.emplace(channel, Sequence{{2, kTransferHistory, call.sequence() - 1}}).first;
+  }
+  Sequence& sequence = entry->second;
+  const bool changed = AddTo(sequence, sends ? kSender : kReceiver, call, proof);
+  // A program may use each tag only once.
+  if (signature.tag() != 0 && sequence.matcher.pending() == 0 && sequence.divergences.empty()) {
+    transfers_.erase(entry);
+  }
+  return changed;
+}
+
+bool Communicator::AddTo(Sequence& sequence, int member, const proto::Call& call,
+                         const Proof& proof) {
+  const std::shared_ptr<Position> position = sequence.matcher.Reach(member, call.sequence());
+  bool changed = false;
+  if (position != nullptr) {
+    const Variant& added = position->Add(call);
+    // Past a mismatch the calls are out of step, and are kept only to explain it.
+    if (!position->mismatched && call.sequence() < sequence.matcher.halted_at()) {
+      const Agreement agreement = Judge(*position, added, job_.definitions);
+      if (agreement == Agreement::kDisagree || (agreement == Agreement::kSuspect && !warned_)) {
+        Diverge(sequence, position, agreement == Agreement::kDisagree, proof);
+        changed = true;
+      }
+      if (position->callers == size()) NoteKeys(*position);
+    }
+    for (Divergence& divergence : sequence.divergences) {
+      if (divergence.at == position) Witness(divergence);
+    }
+  }
+  Advance(sequence);
+  return Settle(sequence, proof.now) || changed;
+}
+
+void Communicator::Diverge(Sequence& sequence, const std::shared_ptr<Position>& at, bool certain,
+                           const Proof& proof) {
+  Divergence divergence = {at, sequence.matcher.Before(at->sequence), proof, certain};
+  Witness(divergence);
+  auto& known = sequence.divergences;
+  std::erase_if(known, [&](const Divergence& other) { return other.at == at; });
+  warned_ |= !certain;
+  at->mismatched = certain;
+
+  const Kind kind = Describe(sequence, divergence).kind();
+  if (certain && !job_.tolerated.contains(kind)) {
+    // A slower rank can show that the trouble began earlier than was thought.
+    std::erase_if(known, [&](const Divergence& other) { return other.at->sequence > at->sequence; });
+    sequence.matcher.HaltAt(at->sequence);
+  } else if (absl::c_any_of(known, [&](const Divergence& other) {
+               return other.certain == certain && Describe(sequence, other).kind() == kind;
+             })) {
+    return;
+  }
+  known.push_back(std::move(divergence));
+}
+
+// Keeps what the callers have said so far, which they may go on to bury under later steps.
+void Communicator::Witness(Divergence& divergence) {
+  int64_t first_step = INT64_MAX;
+  for (const Variant& variant : divergence.at->variants) {
+    first_step = std::min(first_step, variant.call.step());
+  }
+  for (const Variant& variant : divergence.at->variants) {
+    for (const int rank : variant.ranks) {
+      if (divergence.notes.contains(rank)) continue;
+      const Member& member = members_[rank];
+      // For a rank that is steps ahead of its peers, the cause may lie in their step.
+      divergence.notes[rank] = job_.processes.Notes(*member.who, variant.call.thread(), first_step,
+                                                    variant.call.step());
+      if (member.discarded && member.discarded->sequence() == divergence.at->sequence &&
+          !IsTransfer(variant.call.signature())) {
+        divergence.discarded[rank] = *member.discarded;
+      }
+    }
+  }
+}
+
+void Communicator::Advance(Sequence& sequence) {
+  sequence.matcher.Advance();
+  tally_.checked += sequence.matcher.TakeChecked();
+  tally_.unchecked += sequence.matcher.TakeUnchecked();
+}
+
+void Communicator::NoteKeys(const Position& position) {
+  const proto::Call& call = position.variants.front().call;
+  const bool shared = absl::c_all_of(
+      position.variants, [&](const Variant& variant) { return variant.call.keys() == call.keys(); });
+  if (call.keys() == 0 || call.step() < 0 || !shared || position.mismatched) return;
+  if (steps_with_keys_.size() >= kMaxKeyLists) steps_with_keys_.clear();
+  const auto [entry, fresh] = steps_with_keys_.try_emplace(call.keys());
+  if (fresh || call.step() > entry->second.last() + 1) entry->second.set_first(call.step());
+  entry->second.set_last(call.step());
+}
+
+bool Communicator::Settle(Sequence& sequence, absl::Time now) {
+  bool changed = false;
+  for (Divergence& divergence : sequence.divergences) {
+    if (divergence.settled) continue;
+    bool all_here = true;
+    for (int rank = 0; all_here && &sequence == &collectives_ && rank < size(); ++rank) {
+      all_here = !sequence.matcher.expected(rank) ||
+                 sequence.matcher.reached(rank) >= divergence.at->sequence;
+    }
+    divergence.settled = all_here || now - divergence.proof.now >= kSettleTime;
+    changed |= divergence.settled;
+  }
+  return changed;
+}
+
+bool Communicator::Tick(absl::Time now) {
+  if (!gave_up_on_absent_ && first_call_ && now - *first_call_ >= kJoinTime) {
+    gave_up_on_absent_ = true;
+    for (int rank = 0; rank < size(); ++rank) {
+      if (!members_[rank].who) collectives_.matcher.SetExpected(rank, false);
+    }
+    Advance(collectives_);
+  }
+  return Settle(collectives_, now);
+}
+
+uint64_t Communicator::pending() const {
+  const auto pending = [](const Sequence& sequence) {
+    return sequence.matcher.halted() ? 0 : sequence.matcher.pending();
+  };
+  uint64_t total = pending(collectives_);
+  for (const auto& [channel, sequence] : transfers_) total += pending(sequence);
+  return total;
+}
+
+bool Communicator::finished() const {
+  const bool all_came = absl::c_all_of(members_, [](const Member& m) { return m.who.has_value(); });
+  return present_ == 0 && (all_came || gave_up_on_absent_ || !first_call_) &&
+         collectives_.divergences.empty() &&
+         absl::c_all_of(transfers_, [](const auto& t) { return t.second.divergences.empty(); });
+}
+
+void Communicator::AppendFindings(std::vector<OrderedFinding>& findings) const {
+  const auto append = [&](const Sequence& sequence) {
+    for (const Divergence& divergence : sequence.divergences) {
+      findings.push_back({divergence.proof.ordinal, Describe(sequence, divergence)});
+    }
+  };
+  append(collectives_);
+  for (const auto& [channel, sequence] : transfers_) append(sequence);
+}
+
+proto::Finding Communicator::Describe(const Sequence& sequence,
+                                      const Divergence& divergence) const {
+  std::vector<int> culprits;
+  proto::Finding finding = DescribeDivergence(
+      divergence, sequence.matcher.After(divergence.at->sequence), job_.definitions,
+      [&](int rank) { return GlobalRank(rank); }, culprits);
+  finding.set_halted(sequence.matcher.halted_at() == divergence.at->sequence);
+  for (const int rank : culprits) {
+    *finding.add_culprit_locations() = job_.processes.Locate(*members_[rank].who);
+  }
+  for (int rank = 0; rank < size(); ++rank) {
+    if (!members_[rank].who) continue;
+    if (size() < job_.processes.world_size()) finding.add_members(GlobalRank(rank));
+    if (&sequence == &collectives_ && !divergence.notes.contains(rank)) {
+      finding.add_absent(GlobalRank(rank));
+    }
+  }
+  absl::c_sort(*finding.mutable_members());
+  absl::c_sort(*finding.mutable_absent());
+
+  for (const Variant& variant : divergence.at->variants) {
+    const auto steps = steps_with_keys_.find(variant.call.keys());
+    if (steps != steps_with_keys_.end() && steps->second.last() < finding.step() &&
+        job_.definitions.keys(variant.call.keys()).size() ==
+            static_cast<size_t>(finding.sides(0).keys_size()) &&
+        finding.sides(0).missing_keys().empty()) {
+      *finding.mutable_steps_with_all_keys() = steps->second;
+    }
+  }
+  return finding;
+}
+
+int Communicator::GlobalRank(int rank) const {
+  const bool known = rank >= 0 && rank < size() && members_[rank].who;
+  return known ? job_.processes.GlobalRank(*members_[rank].who) : rank;
+}
+
+}  // namespace rankwatch

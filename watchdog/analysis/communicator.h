@@ -1,0 +1,113 @@
+#ifndef WATCHDOG_ANALYSIS_COMMUNICATOR_H_
+#define WATCHDOG_ANALYSIS_COMMUNICATOR_H_
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <tuple>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/time.h"
+#include "proto/report.pb.h"
+#include "watchdog/analysis/definitions.h"
+#include "watchdog/analysis/divergence.h"
+#include "watchdog/analysis/processes.h"
+#include "watchdog/analysis/sequence_matcher.h"
+#include "watchdog/analysis/signature.h"
+
+namespace rankwatch {
+
+// What all of a job's communicators share.
+struct JobContext {
+  Definitions definitions;
+  Processes processes;
+  absl::flat_hash_set<int> tolerated;  // Kinds of finding.
+};
+
+struct Tally {
+  uint64_t checked = 0;
+  uint64_t unchecked = 0;  // Not seen on every member.
+  uint64_t from_any_source = 0;
+};
+
+struct OrderedFinding {
+  uint64_t ordinal;
+  proto::Finding finding;
+};
+
+// Compares the calls made on one communicator.
+class Communicator {
+ public:
+  // A member that has not joined this long after the first call is out of sight.
+  static constexpr absl::Duration kJoinTime = absl::Seconds(2);
+
+  // Adds to `tally` as calls are compared.
+  Communicator(int size, const JobContext& job, Tally& tally);
+
+  int size() const { return static_cast<int>(members_.size()); }
+
+  // Returns false if the rank is taken.
+  bool Join(int rank, Participant who);
+
+  // Returns who left, if `process` held the rank.
+  std::optional<Participant> Leave(int rank, uint64_t process);
+
+  // Both return whether a finding changed.
+  bool Add(const proto::Call& call, const Proof& proof);
+  bool Tick(absl::Time now);
+
+  uint64_t verified() const { return collectives_.matcher.verified(); }
+
+  // Calls that some member has made and another has not, unless a mismatch is the reason.
+  uint64_t pending() const;
+
+  // Nothing more can happen here, and there is nothing to report.
+  bool finished() const;
+
+  void AppendFindings(std::vector<OrderedFinding>& findings) const;
+
+ private:
+  struct Member {
+    std::optional<Participant> who;
+    bool left = false;
+    std::optional<proto::Call> discarded;
+  };
+
+  // Calls that are paired in order: the collectives, or one rank's sends to another.
+  struct Sequence {
+    SequenceMatcher matcher;
+    std::vector<Divergence> divergences;
+  };
+  using Channel = std::tuple<int, int, int>;  // Sender, receiver, tag.
+
+  bool AddTransfer(const proto::Call& call, const Proof& proof);
+  bool AddTo(Sequence& sequence, int member, const proto::Call& call, const Proof& proof);
+  void Diverge(Sequence& sequence, const std::shared_ptr<Position>& at, bool certain,
+               const Proof& proof);
+  void Witness(Divergence& divergence);
+  void Advance(Sequence& sequence);
+  void NoteKeys(const Position& position);
+  bool Settle(Sequence& sequence, absl::Time now);
+  proto::Finding Describe(const Sequence& sequence, const Divergence& divergence) const;
+  int GlobalRank(int rank) const;
+
+  const JobContext& job_;
+  Tally& tally_;
+  std::vector<Member> members_;
+  int present_ = 0;
+  Sequence collectives_;
+  std::map<Channel, Sequence> transfers_;
+  absl::flat_hash_set<int> any_source_receivers_;
+  std::optional<absl::Time> first_call_;
+  bool gave_up_on_absent_ = false;
+  bool warned_ = false;
+  // For each list of keys, the latest run of steps in which every member had it.
+  absl::flat_hash_map<uint64_t, proto::StepRange> steps_with_keys_;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_COMMUNICATOR_H_

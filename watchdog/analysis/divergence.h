@@ -1,0 +1,56 @@
+#ifndef WATCHDOG_ANALYSIS_DIVERGENCE_H_
+#define WATCHDOG_ANALYSIS_DIVERGENCE_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/time/time.h"
+#include "proto/events.pb.h"
+#include "proto/report.pb.h"
+#include "watchdog/analysis/sequence_matcher.h"
+
+namespace rankwatch {
+
+// How long a finding waits for more ranks, which may change who is in the majority.
+inline constexpr absl::Duration kSettleTime = absl::Seconds(2);
+
+// The event that completed a proof.
+struct Proof {
+  uint64_t ordinal;  // Among all the job's events.
+  uint64_t process;
+  uint64_t event_time_ns;
+  uint64_t batch_time_ns;
+  absl::Time now;
+
+  void Stamp(proto::Finding& finding) const {
+    finding.set_proof_process(process);
+    finding.set_proof_time_ns(event_time_ns);
+    finding.set_detection_ms(batch_time_ns > event_time_ns ? (batch_time_ns - event_time_ns) / 1e6
+                                                           : 0);
+  }
+};
+
+// A position at which calls disagree, with what is needed to explain it. Ranks are the
+// communicator's.
+struct Divergence {
+  std::shared_ptr<const Position> at;
+  Positions before;
+  Proof proof;
+  bool certain;  // Otherwise the calls work together, and only inferred keys differ.
+  bool settled = false;
+  absl::btree_map<int, std::vector<proto::Note>> notes;
+  // An empty collective that the rank made just before, where its peers' call is not empty.
+  absl::btree_map<int, proto::Call> discarded;
+};
+
+// Ranks whose calls at a divergence agree with each other.
+struct Side {
+  const proto::Call* call;
+  std::vector<int> ranks;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_DIVERGENCE_H_

@@ -1,0 +1,19 @@
+#ifndef WATCHDOG_ANALYSIS_EVIDENCE_H_
+#define WATCHDOG_ANALYSIS_EVIDENCE_H_
+
+#include <functional>
+
+#include "proto/report.pb.h"
+#include "watchdog/analysis/definitions.h"
+#include "watchdog/analysis/divergence.h"
+
+namespace rankwatch {
+
+// A side as a report shows it: its global ranks, its last few calls, and the notes that set it
+// apart.
+proto::Side ShowSide(const Side& side, const Divergence& divergence, const Definitions& definitions,
+                     const std::function<int(int)>& global);
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_EVIDENCE_H_

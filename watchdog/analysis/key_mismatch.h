@@ -1,0 +1,30 @@
+#ifndef WATCHDOG_ANALYSIS_KEY_MISMATCH_H_
+#define WATCHDOG_ANALYSIS_KEY_MISMATCH_H_
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "proto/events.pb.h"
+#include "watchdog/analysis/definitions.h"
+#include "watchdog/analysis/divergence.h"
+
+namespace rankwatch {
+
+enum class KeyEvidence { kNone, kSuspicion, kProof };
+
+// What the keys alone say about two calls at one position.
+KeyEvidence CompareKeys(const proto::Call& a, const proto::Call& b, const Definitions& definitions);
+
+// If keys are why the sides differ, returns the keys that each side had, in its order; a list is
+// empty where it is not known. `after` is what ranks have called since the divergence.
+std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const Positions& after,
+                                            std::span<const Side> sides,
+                                            const Definitions& definitions);
+
+// The keys of `all` that `some` lacks.
+Keys Lacking(const Keys& some, const Keys& all);
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_KEY_MISMATCH_H_

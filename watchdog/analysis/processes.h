@@ -1,0 +1,74 @@
+#ifndef WATCHDOG_ANALYSIS_PROCESSES_H_
+#define WATCHDOG_ANALYSIS_PROCESSES_H_
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "absl/container/btree_map.h"
+#include "absl/container/flat_hash_map.h"
+#include "proto/events.pb.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// One of the ranks of a process.
+struct Participant {
+  uint64_t process = 0;
+  uint32_t local_rank = 0;
+  bool operator==(const Participant&) const = default;
+};
+
+// Who each participant is, and what it has said about its steps.
+class Processes {
+ public:
+  void Start(uint64_t process, const proto::Process& started);
+  void Join(uint64_t process, const proto::Join& join);
+  void Leave(Participant who);
+  void Add(uint64_t process, const proto::Device& device);
+  void Add(uint64_t process, const proto::Note& note);
+
+  // Whether the participant has joined anything. The functions below require it.
+  bool Knows(Participant who) const;
+
+  // A participant's rank in the largest communicator that it has joined, unless its launcher
+  // started more processes than that.
+  int GlobalRank(Participant who) const;
+  proto::RankLocation Locate(Participant who) const;
+
+  // What `thread` noted in steps `first` to `last`, and notes that hold for the rest of the job.
+  // In a process with one rank, every thread's notes are that rank's.
+  std::vector<proto::Note> Notes(Participant who, uint32_t thread, int64_t first,
+                                 int64_t last) const;
+
+  int world_size() const { return world_size_; }
+  int ranks_seen() const { return static_cast<int>(seen_.size()); }
+
+ private:
+  static constexpr size_t kNotesKept = 256;
+
+  struct Rank {
+    int rank = 0;
+    int size = 0;
+    int communicators = 0;
+    std::optional<int> gpu;
+  };
+  struct Process {
+    proto::Process started;
+    absl::btree_map<uint32_t, Rank> ranks;
+    std::deque<proto::Note> notes;
+    std::optional<proto::Note> first_skipped_backward;
+  };
+
+  static int GlobalRank(const Process& process, const Rank& rank);
+  void Count(const Process& process, int change);
+
+  absl::flat_hash_map<uint64_t, Process> processes_;
+  absl::flat_hash_map<int, int> seen_;  // How many participants have each global rank.
+  int world_size_ = 0;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_PROCESSES_H_

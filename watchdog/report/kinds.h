@@ -1,0 +1,17 @@
+// The wording of each kind of finding. Each function sets the summary and the advice, and may add
+// to the explanation. A finding has at least one side.
+
+#ifndef WATCHDOG_REPORT_KINDS_H_
+#define WATCHDOG_REPORT_KINDS_H_
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+void ExplainKeyMismatch(proto::Finding& finding);
+void ExplainCallMismatch(proto::Finding& finding);
+void ExplainGroupMismatch(proto::Finding& finding);
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_REPORT_KINDS_H_

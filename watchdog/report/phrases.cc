@@ -1,0 +1,126 @@
+#include "watchdog/report/phrases.h"
+
+#include <filesystem>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kMaxRanges = 8;
+constexpr size_t kMaxItems = 10;
+constexpr size_t kMaxPathBytes = 40;
+
+std::string Extent(const proto::Signature& signature) {
+  if (!signature.send_counts().empty()) return "by peer";
+  return signature.shape_size() > 1 ? absl::StrJoin(signature.shape(), ", ")
+                                    : absl::StrCat(signature.count());
+}
+
+// Drops leading folders from a long path.
+std::string ShortPath(std::string_view path) {
+  for (size_t slash = path.find('/'); path.size() > kMaxPathBytes && slash != path.npos;
+       slash = path.find('/')) {
+    path.remove_prefix(slash + 1);
+  }
+  return std::string(path);
+}
+
+}  // namespace
+
+std::string Ranges(absl::Span<const int> ranks) {
+  std::vector<std::string> ranges;
+  size_t i = 0;
+  while (i < ranks.size() && ranges.size() < kMaxRanges) {
+    const int first = ranks[i++];
+    while (i < ranks.size() && int64_t{ranks[i]} - ranks[i - 1] <= 1) ++i;
+    const int last = ranks[i - 1];
+    ranges.push_back(first == last ? absl::StrCat(first) : absl::StrCat(first, "-", last));
+  }
+  return absl::StrJoin(ranges, ", ") +
+         (i < ranks.size() ? absl::StrCat(" and ", ranks.size() - i, " more") : "");
+}
+
+std::string RanksPhrase(absl::Span<const int> ranks) {
+  return absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", Ranges(ranks));
+}
+
+std::string RanksDo(absl::Span<const int> ranks, std::string_view one, std::string_view many) {
+  return absl::StrCat(RanksPhrase(ranks), " ", ranks.size() == 1 ? one : many);
+}
+
+std::string ListPhrase(const std::vector<std::string>& items) {
+  if (items.size() <= 1) return items.empty() ? "" : items.front();
+  const size_t head = std::min(items.size(), kMaxItems) - 1;
+  return absl::StrCat(
+      absl::StrJoin(items.begin(), items.begin() + head, ", "), " and ",
+      items.size() > kMaxItems ? absl::StrCat(items.size() - head, " more") : items.back());
+}
+
+std::string ListPhrase(const google::protobuf::RepeatedPtrField<std::string>& items) {
+  return ListPhrase(std::vector<std::string>(items.begin(), items.end()));
+}
+
+std::string Count(uint64_t count, std::string_view noun) {
+  std::string digits = absl::StrCat(count);
+  for (size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  return absl::StrCat(digits, " ", noun, count == 1 ? "" : "s");
+}
+
+std::string AtStep(const proto::Finding& finding) {
+  return finding.has_step() ? absl::StrCat(" at step ", finding.step()) : "";
+}
+
+std::string Capitalised(std::string text) {
+  if (!text.empty()) text[0] = absl::ascii_toupper(text[0]);
+  return text;
+}
+
+std::string NameOf(proto::Operation operation) {
+  return absl::AsciiStrToLower(proto::Operation_Name(operation));
+}
+std::string NameOf(proto::DataType type) { return absl::AsciiStrToLower(proto::DataType_Name(type)); }
+std::string NameOf(proto::Reduction reduction) {
+  return absl::AsciiStrToLower(proto::Reduction_Name(reduction));
+}
+
+std::string CallPhrase(const proto::ShownCall& call) {
+  const proto::Signature& signature = call.signature();
+  std::string text = NameOf(signature.operation());
+  if (signature.operation() == proto::BARRIER) return text;
+  absl::StrAppend(&text, " ", NameOf(signature.data_type()), "[", Extent(signature), "]");
+  if (signature.reduction() > proto::SUM) absl::StrAppend(&text, " ", NameOf(signature.reduction()));
+  switch (signature.operation()) {
+    case proto::BROADCAST:
+    case proto::SCATTER:
+    case proto::RECV:
+      absl::StrAppend(&text, " from ", signature.peer());
+      break;
+    case proto::REDUCE:
+    case proto::GATHER:
+    case proto::SEND:
+      absl::StrAppend(&text, " to ", signature.peer());
+      break;
+    default:
+      break;
+  }
+  if (!call.key().empty()) absl::StrAppend(&text, " ", call.key());
+  if (call.packed_keys() > 0) absl::StrAppend(&text, " (", Count(call.packed_keys(), "key"), ")");
+  return text;
+}
+
+std::string SitePhrase(const proto::Site& site) {
+  const std::string function = site.function().empty() ? "" : absl::StrCat(" in ", site.function());
+  if (site.line() > 0) return absl::StrCat(ShortPath(site.file()), ":", site.line(), function);
+  if (site.object().empty()) return "";
+  return absl::StrCat(std::filesystem::path(site.object()).filename().string(), "+0x",
+                      absl::Hex(site.offset()), function);
+}
+
+const proto::ShownCall& LastCall(const proto::Side& side) {
+  return side.calls().empty() ? proto::ShownCall::default_instance() : *side.calls().rbegin();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,185 @@
+#include "watchdog/report/text.h"
+
+#include <algorithm>
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "proto/printable.h"
+#include "watchdog/report/phrases.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+
+constexpr int kMaxColumns = 3;
+constexpr int kMaxLocations = 4;
+constexpr size_t kMaxCellWidth = 60;
+
+constexpr std::string_view kPlain, kBold = "1", kDim = "2", kRed = "1;31", kGreen = "1;32",
+                                   kYellow = "1;33", kCyan = "36";
+
+// Collects text, none of which can reach the terminal as a control sequence.
+class Page {
+ public:
+  explicit Page(Colour colour) : colour_(colour) {}
+
+  Page& Add(std::string_view text, std::string_view style = kPlain) {
+    const bool styled = colour_ == Colour::kOn && !style.empty() && !text.empty();
+    absl::StrAppend(&text_, styled ? absl::StrCat("\033[", style, "m") : "", Printable(text),
+                    styled ? "\033[0m" : "");
+    return *this;
+  }
+  Page& EndLine() {
+    text_.erase(text_.find_last_not_of(' ') + 1).push_back('\n');
+    return *this;
+  }
+  Page& EndParagraph() { return text_.ends_with("\n\n") ? *this : EndLine(); }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  Colour colour_;
+  std::string text_;
+};
+
+bool StartsCharacter(char byte) { return (byte & 0xc0) != 0x80; }
+size_t Width(std::string_view text) { return absl::c_count_if(text, StartsCharacter); }
+
+std::string Clipped(std::string text) {
+  if (Width(text) <= kMaxCellWidth) return text;
+  size_t end = 0;
+  for (size_t kept = 0; kept <= kMaxCellWidth - 3; ++end) kept += StartsCharacter(text[end]);
+  return text.substr(0, end - 1) + "...";
+}
+
+void AddSites(const Finding& finding, int columns, Page& page) {
+  std::vector<std::pair<const proto::Site*, std::vector<int>>> sites;
+  for (int i = 0; i < columns; ++i) {
+    const proto::Side& side = finding.sides(i);
+    const proto::Site& site = LastCall(side).site();
+    if (SitePhrase(site).empty()) continue;
+    auto entry = absl::c_find_if(sites, [&](const auto& other) {
+      return SitePhrase(*other.first) == SitePhrase(site) && other.first->via() == site.via();
+    });
+    if (entry == sites.end()) entry = sites.insert(entry, {&site, {}});
+    entry->second.insert(entry->second.end(), side.ranks().begin(), side.ranks().end());
+  }
+  for (auto& [site, ranks] : sites) {
+    absl::c_sort(ranks);
+    page.Add("  ").Add(SitePhrase(*site), kCyan);
+    if (sites.size() > 1) page.Add(absl::StrCat(", on ", RanksPhrase(ranks)));
+    if (site->line() == 0) page.Add("  (build with -g to see the line)", kDim);
+    page.EndLine();
+    if (!site->code().empty()) page.Add("      ").Add(site->code()).EndLine();
+    if (!site->via().empty()) page.Add("      ").Add("through " + site->via(), kDim).EndLine();
+  }
+  page.EndParagraph();
+}
+
+void AddCalls(const Finding& finding, int columns, Page& page) {
+  std::map<uint64_t, std::vector<std::string>> rows;
+  std::vector<std::string> heading;
+  std::vector<size_t> widths;
+  for (int column = 0; column < columns; ++column) {
+    heading.push_back(RanksPhrase(finding.sides(column).ranks()));
+    widths.push_back(Width(heading.back()));
+    for (const proto::ShownCall& call : finding.sides(column).calls()) {
+      if (!call.has_signature()) continue;
+      std::vector<std::string>& row = rows.try_emplace(call.sequence(), columns).first->second;
+      row[column] = Clipped(Printable(CallPhrase(call)));
+      widths.back() = std::max(widths.back(), Width(row[column]));
+    }
+  }
+  if (rows.empty()) return;
+
+  const uint64_t last = rows.rbegin()->first;
+  const size_t margin = absl::StrCat("> #", last, "   ").size();
+  const auto add_row = [&](const std::string& label, const auto& cells, bool differs, auto style) {
+    page.Add(label, differs ? kRed : kDim).Add(std::string(margin - label.size(), ' '));
+    for (int column = 0; column < columns; ++column) {
+      const bool culprit = column > 0 || finding.basis() == Finding::ALL_INVOLVED;
+      page.Add(cells[column], differs && culprit ? kRed : style)
+          .Add(std::string(widths[column] + 4 - Width(cells[column]), ' '));
+    }
+    page.EndLine();
+  };
+  add_row("", heading, false, kBold);
+  for (const auto& [sequence, cells] : rows) {
+    add_row(absl::StrCat(sequence == last ? "> #" : "  #", sequence), cells, sequence == last, kPlain);
+  }
+  if (finding.sides_size() > columns) {
+    page.Add(absl::StrCat("  and ", Count(finding.sides_size() - columns, "other call"),
+                          ", which report.json lists"), kDim).EndLine();
+  }
+  page.EndParagraph();
+}
+
+void AddLocations(const Finding& finding, Page& page) {
+  for (int i = 0; i < std::min(finding.culprit_locations_size(), kMaxLocations); ++i) {
+    const proto::RankLocation& at = finding.culprit_locations(i);
+    page.Add(absl::StrCat("  Rank ", at.rank(), " is process ", at.pid(), " on ", at.host(),
+                          at.has_gpu() ? absl::StrCat(", GPU ", at.gpu()) : "", "."),
+             kDim)
+        .EndLine();
+  }
+}
+
+}  // namespace
+
+std::string RenderFinding(const Finding& finding, Colour colour) {
+  Page page(colour);
+  const bool error = finding.severity() == Finding::ERROR;
+  page.Add(error ? "error: " : "warning: ", error ? kRed : kYellow).Add(finding.summary(), kBold);
+  page.Add(absl::StrCat(" [", Finding::Kind_Name(finding.kind()), "]"), kDim).EndLine().EndLine();
+
+  const int columns = std::min(finding.sides_size(), kMaxColumns);
+  AddSites(finding, columns, page);
+  AddCalls(finding, columns, page);
+  for (const std::string& sentence : finding.explanation()) page.Add("  ").Add(sentence).EndLine();
+  AddLocations(finding, page);
+  page.EndParagraph();
+
+  std::string_view label = "fix: ";
+  for (const std::string_view line : absl::StrSplit(finding.advice(), '\n')) {
+    page.Add(std::exchange(label, "     "), kGreen).Add(line).EndLine();
+  }
+  if (error && !finding.retry_can_help()) {
+    page.Add("     ").Add("A retry with the same code and data will fail again.", kDim).EndLine();
+  }
+  return page.text();
+}
+
+std::string RenderTotals(const proto::Report& report) {
+  std::string text = absl::StrCat("checked ", Count(report.operations_checked(), "call"), " on ",
+                                  Count(report.ranks_seen(), "rank"));
+  if (report.findings().empty()) {
+    absl::StrAppend(&text, " and found no mismatch");
+  } else {
+    absl::StrAppendFormat(&text, "; the finding came %.1f ms after the call",
+                          report.findings(0).detection_ms());
+  }
+  if (!report.unchecked().empty()) {
+    absl::StrAppend(&text, ". Not checked: ", absl::StrJoin(report.unchecked(), "; "));
+  }
+  return Printable(text);
+}
+
+std::string RenderText(const proto::Report& report, Colour colour) {
+  std::string text;
+  for (const Finding& finding : report.findings()) {
+    absl::StrAppend(&text, RenderFinding(finding, colour), "\n");
+  }
+  absl::StrAppend(&text, "Job ", Printable(report.job()), ": ", RenderTotals(report), ".\n",
+                  "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
+                  "NCCL that is\nlinked statically or called through dlsym or ctypes.\n");
+  return text;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,36 @@
+// A trace file holds every batch of one agent, in order.
+//
+//   file:   | "RWTRACE\n" | u32 version | frame | frame | ...
+//   frame:  | kFrameMarker | u32 payload bytes | u32 CRC32C of the payload | payload |
+//
+// Numbers are little-endian. A payload is an AgentMessage: first the hello, then the batches. The
+// marker lets a reader find the next frame after damage. A cut-off last frame is the end of the
+// file, since the agent may be killed while writing it.
+
+#ifndef WATCHDOG_TRACE_FORMAT_H_
+#define WATCHDOG_TRACE_FORMAT_H_
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace rankwatch::trace {
+
+static_assert(std::endian::native == std::endian::little);
+
+inline constexpr std::string_view kExtension = ".rwtrace";
+inline constexpr std::string_view kMagic = "RWTRACE\n";
+inline constexpr uint32_t kVersion = 1;
+inline constexpr std::string_view kFrameMarker = "\xf5RW\xfe";
+inline constexpr size_t kMaxPayloadBytes = size_t{16} << 20;
+
+struct FrameHeader {
+  char marker[4];
+  uint32_t payload_bytes;
+  uint32_t crc32c;
+};
+
+}  // namespace rankwatch::trace
+
+#endif  // WATCHDOG_TRACE_FORMAT_H_
