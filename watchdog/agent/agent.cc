@@ -2,6 +2,7 @@
 
 #include <poll.h>
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
@@ -74,7 +75,7 @@ Agent::Outcome Agent::Run() {
     if (const Finding* fatal = Fatal()) {
       stop_at_ = std::min(stop_at_, now + kSettleLimit);
       if (fatal->settled() || now >= stop_at_) break;
-    } else if (untold_findings_ && absl::c_all_of(report_.findings(), &Finding::settled)) {
+    } else if (untold_findings_ && std::ranges::all_of(report_.findings(), &Finding::settled)) {
       untold_findings_ = false;
       AnnounceRanks();
       ResolveSites();
@@ -166,7 +167,7 @@ void Agent::MoveGates(absl::Time now) {
     unchecked_.emplace_back("updates made while the coordinator lagged, until afterwards");
   }
   // Checking may have halted at an error that the job is to survive.
-  const bool halted = absl::c_any_of(report_.findings(), &Finding::halted);
+  const bool halted = std::ranges::any_of(report_.findings(), &Finding::halted);
   journals_.SetGateState(Fatal() != nullptr                 ? GateState::kClosed
                          : link_lost_ || lagging || halted ? GateState::kOpen
                                                             : GateState::kChecking);

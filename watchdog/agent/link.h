@@ -10,6 +10,7 @@
 
 #include "absl/base/thread_annotations.h"
 #include "absl/synchronization/mutex.h"
+#include "grpcpp/channel.h"
 #include "proto/coordinator.grpc.pb.h"
 #include "watchdog/agent/descriptor.h"
 
