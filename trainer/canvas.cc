@@ -26,18 +26,19 @@ float InkAt(const Digits& digits, size_t digit, float v, float u) {
 }
 
 // Draws the digit, and returns the box around its ink.
-Box Draw(const Digits& digits, size_t digit, std::mt19937_64& random, float* image, float* mask) {
+Box Draw(const Digits& digits, size_t digit, bool distort, std::mt19937_64& random, float* image, float* mask) {
   std::uniform_real_distribution<float> unit;
   const float side = std::lerp(kSmallestDigit, kLargestDigit, unit(random));
   const float left = unit(random) * (kCanvasSide - side), top = unit(random) * (kCanvasSide - side);
-  const float slant = std::lerp(-0.2f, 0.2f, unit(random));
+  const auto vary = [&](float most) { return distort ? std::lerp(-most, most, unit(random)) : 0; };
+  const float slant = vary(0.3f), tilt = vary(0.2f), narrowing = 1 + vary(0.2f), gain = 1 + vary(0.25f);
   Box box = {{1, 1, 0, 0}};
   auto& [x0, y0, x1, y1] = box.edges;
   for (int y = 0; y < kCanvasSide; ++y) {
     for (int x = 0; x < kCanvasSide; ++x) {
-      const float v = (y + 0.5f - top) / side, u = (x + 0.5f - left) / side + slant * (v - 0.5f);
-      const float ink = InkAt(digits, digit, v, u);
-      image[y * kCanvasSide + x] += ink;
+      const float v = (y + 0.5f - top) / side - 0.5f, u = (x + 0.5f - left) / side - 0.5f;
+      const float ink = InkAt(digits, digit, 0.5f + v + tilt * u, 0.5f + narrowing * u + slant * v);
+      image[y * kCanvasSide + x] += gain * ink;
       if (ink < kInk) continue;
       mask[y * kCanvasSide + x] = 1;
       x0 = std::min(x0, 1.0f * x / kCanvasSide);
@@ -69,9 +70,9 @@ Batch Canvases::Take(uint64_t first, int count) const {
       batch.targets.push_back({kBackground});
       continue;
     }
-    const size_t digit = (in_order ? first + i : random()) % digits.size();
+    const size_t digit = (evaluation ? first + i : random()) % digits.size();
     batch.targets.push_back(
-        {digits.labels[digit], Draw(digits, digit, random, image, &batch.masks[i * kCanvasPixels])});
+        {digits.labels[digit], Draw(digits, digit, !evaluation, random, image, &batch.masks[i * kCanvasPixels])});
   }
   return batch;
 }

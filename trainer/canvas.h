@@ -15,7 +15,9 @@ struct Canvases {
   const Digits& digits;
   uint64_t seed;
   double empty_fraction;
-  bool in_order = false;  // Go through the digits in turn, instead of drawing them at random.
+  // Go through the digits in turn and as they were written. For training they are drawn at random,
+  // and tilted, narrowed and faded at random.
+  bool evaluation = false;
 
   Batch Take(uint64_t first, int count) const;
 };

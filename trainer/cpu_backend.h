@@ -3,11 +3,13 @@
 
 #include <cuda_runtime_api.h>
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cstddef>
 #include <string>
+#include <type_traits>
 #include <vector>
+
+#include "trainer/multiply.h"
 
 namespace rankwatch::trainer {
 
@@ -27,27 +29,19 @@ class CpuBackend {
   }
 
   template <typename Kernel>
-  [[gnu::always_inline]] void Map(int rows, int columns, Kernel kernel) {
-    for (int row = 0; row < rows; ++row) {
-#pragma GCC ivdep
-      for (int column = 0; column < columns; ++column) kernel(row, column);
-    }
+  void Map(int rows, int columns, Kernel kernel) {
+    avx2_ ? LoopWithAvx2(rows, columns, kernel) : Loop(rows, columns, kernel);
   }
 
-  // product[m, n] = a[m, k] b[k, n], all row-major. At most one factor is stored transposed.
+  // As MatrixProduct describes.
   template <typename T>
   void Multiply(int m, int n, int k, const T* a, bool transpose_a, const T* b, bool transpose_b,
-                T* product) {
-    using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-    using Input = Eigen::Map<const Matrix>;
-    Eigen::Map<Matrix> result(product, m, n);
-    if (transpose_a) {
-      result.noalias() = Input(a, k, m).transpose() * Input(b, k, n);
-    } else if (transpose_b) {
-      result.noalias() = Input(a, m, k) * Input(b, n, k).transpose();
-    } else {
-      result.noalias() = Input(a, m, k) * Input(b, k, n);
+                T* result) {
+    const MatrixProduct<T> product = {m, n, k, a, transpose_a, b, transpose_b, result};
+    if constexpr (std::is_same_v<T, float>) {
+      if (avx2_) return MultiplyWithAvx2(product);
     }
+    MultiplyWithEigen(product);
   }
 
   // The host transport returns only when a call is complete, so there is nothing to order.
@@ -58,6 +52,21 @@ class CpuBackend {
   std::string error() const { return ""; }
 
  private:
+  template <typename Kernel>
+  [[gnu::always_inline]] static void Loop(int rows, int columns, Kernel kernel) {
+    // The compiler makes much better code of a short row whose length it knows.
+    if constexpr (requires { Kernel::kColumns; }) columns = Kernel::kColumns;
+    for (int row = 0; row < rows; ++row) {
+#pragma GCC ivdep
+      for (int column = 0; column < columns; ++column) kernel(row, column);
+    }
+  }
+  template <typename Kernel>
+  [[gnu::target("avx2,fma")]] static void LoopWithAvx2(int rows, int columns, Kernel kernel) {
+    Loop(rows, columns, kernel);
+  }
+
+  const bool avx2_ = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
   std::vector<std::vector<std::byte>> blocks_;
 };
 

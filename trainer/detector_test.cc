@@ -27,9 +27,10 @@ double Loss(Exact& model, const std::vector<double>& weights, const Batch& batch
   return loss;
 }
 
-std::vector<double> Gradients(Exact& model) {
-  std::vector<double> all;
-  model.Backward([&](const char*, double* part, size_t count) { all.insert(all.begin(), part, part + count); });
+template <typename T>
+std::vector<T> Gradients(BasicModel<T>& model) {
+  std::vector<T> all;
+  model.Backward([&](const char*, T* part, size_t count) { all.insert(all.begin(), part, part + count); });
   return all;
 }
 
@@ -62,6 +63,21 @@ TEST(Detector, GradientsMatchFiniteDifferencesInEveryLayer) {
     }
     EXPECT_GE(nonzero, 8) << "layer " << layer;
   }
+}
+
+TEST(Detector, SinglePrecisionAgreesWithDouble) {
+  const DataSet data = BuiltInDigits();
+  const Batch batch = Canvases{data.training, 2, /*empty_fraction=*/0}.Take(0, 2);
+  const std::vector<double> weights = RandomWeights();
+  Exact exact(2);
+  Loss(exact, weights, batch);
+  const std::vector<double> expected = Gradients(exact);
+
+  Detector<CpuBackend, float> fast(2);
+  fast.SetWeights({weights.begin(), weights.end()});
+  fast.Forward(batch, 1);
+  const std::vector<float> gradients = Gradients(fast);
+  for (int i = 0; i < kWeights; ++i) ASSERT_NEAR(gradients[i], expected[i], 1e-5);
 }
 
 TEST(Detector, BackgroundGivesTheBoxAndMaskHeadsNoGradient) {

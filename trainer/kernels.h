@@ -38,6 +38,7 @@ struct LayerShape {
 // Rows: [batch, out pixel, tap or bias]. Columns: channels.
 template <typename T, LayerShape S>
 struct GatherPatches {
+  static constexpr int kColumns = S.channels;
   const T* input;
   T* patches;  // [batch * out pixel, patch]
 
@@ -60,6 +61,7 @@ struct GatherPatches {
 // The reverse of GatherPatches. Rows: [batch, input pixel]. Columns: channels.
 template <typename T, LayerShape S>
 struct SumPatchGradients {
+  static constexpr int kColumns = S.channels;
   const T* patch_gradients;
   T* input_gradient;
   bool accumulate;  // For an input that feeds a second layer.

@@ -60,7 +60,7 @@ struct Scores {
 };
 
 Scores Evaluate(Model& model, const Digits& digits, int batch_size) {
-  const Canvases canvases = {digits, /*seed=*/0, /*empty_fraction=*/0, /*in_order=*/true};
+  const Canvases canvases = {digits, /*seed=*/0, /*empty_fraction=*/0, /*evaluation=*/true};
   const size_t count = (kMinEvaluated + digits.size() - 1) / digits.size() * digits.size();
   Scores scores;
   for (size_t first = 0; first < count; first += batch_size) {
