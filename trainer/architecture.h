@@ -17,12 +17,8 @@ enum Layer { kStem, kMiddle, kTop, kHidden, kMaskHead, kBoxHead, kClassHead, kLa
 
 inline constexpr LayerShape kShapes[kLayers] = {
     // side, channels, window, stride, padding, outputs, relu
-    {kCanvasSide, 1, 5, 2, 2, 16, true},
-    {12, 16, 3, 2, 1, 32, true},
-    {6, 32, 3, 2, 1, 48, true},
-    {3, 48, 3, 1, 0, 96, true},
-    {12, 16, 1, 1, 0, 4, false},
-    {1, 96, 1, 1, 0, 4, false},
+    {kCanvasSide, 1, 5, 2, 2, 16, true}, {12, 16, 3, 2, 1, 32, true}, {6, 32, 3, 2, 1, 48, true},
+    {3, 48, 3, 1, 0, 96, true},          {12, 16, 1, 1, 0, 4, false}, {1, 96, 1, 1, 0, 4, false},
     {1, 96, 1, 1, 0, kClasses, false},
 };
 

@@ -26,12 +26,14 @@ float InkAt(const Digits& digits, size_t digit, float v, float u) {
 }
 
 // Draws the digit, and returns the box around its ink.
-Box Draw(const Digits& digits, size_t digit, bool distort, std::mt19937_64& random, float* image, float* mask) {
+Box Draw(const Digits& digits, size_t digit, bool distort, std::mt19937_64& random, float* image,
+         float* mask) {
   std::uniform_real_distribution<float> unit;
   const float side = std::lerp(kSmallestDigit, kLargestDigit, unit(random));
   const float left = unit(random) * (kCanvasSide - side), top = unit(random) * (kCanvasSide - side);
   const auto vary = [&](float most) { return distort ? std::lerp(-most, most, unit(random)) : 0; };
-  const float slant = vary(0.3f), tilt = vary(0.2f), narrowing = 1 + vary(0.2f), gain = 1 + vary(0.25f);
+  const float slant = vary(0.3f), tilt = vary(0.2f), narrowing = 1 + vary(0.2f),
+              gain = 1 + vary(0.25f);
   Box box = {{1, 1, 0, 0}};
   auto& [x0, y0, x1, y1] = box.edges;
   for (int y = 0; y < kCanvasSide; ++y) {
@@ -60,7 +62,8 @@ float Area(float left, float top, float right, float bottom) {
 }  // namespace
 
 Batch Canvases::Take(uint64_t first, int count) const {
-  Batch batch = {std::vector<float>(count * kCanvasPixels), std::vector<float>(count * kCanvasPixels)};
+  Batch batch = {std::vector<float>(count * kCanvasPixels),
+                 std::vector<float>(count * kCanvasPixels)};
   for (int i = 0; i < count; ++i) {
     std::mt19937_64 random(seed * 0x9e3779b97f4a7c15 + first + i);
     float* image = &batch.images[i * kCanvasPixels];
@@ -71,8 +74,8 @@ Batch Canvases::Take(uint64_t first, int count) const {
       continue;
     }
     const size_t digit = (evaluation ? first + i : random()) % digits.size();
-    batch.targets.push_back(
-        {digits.labels[digit], Draw(digits, digit, !evaluation, random, image, &batch.masks[i * kCanvasPixels])});
+    batch.targets.push_back({digits.labels[digit], Draw(digits, digit, !evaluation, random, image,
+                                                        &batch.masks[i * kCanvasPixels])});
   }
   return batch;
 }

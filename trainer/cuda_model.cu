@@ -52,13 +52,15 @@ class CudaBackend {
   // CUDA has taken a copy of pageable memory by the time that this returns.
   template <typename T>
   void Upload(const std::vector<T>& values, T* to) {
-    Check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice, compute_));
+    Check(cudaMemcpyAsync(to, values.data(), values.size() * sizeof(T), cudaMemcpyHostToDevice,
+                          compute_));
   }
 
   template <typename T>
   std::vector<T> Download(const T* from, size_t count) {
     std::vector<T> values(count);
-    Check(cudaMemcpyAsync(values.data(), from, count * sizeof(T), cudaMemcpyDeviceToHost, compute_));
+    Check(
+        cudaMemcpyAsync(values.data(), from, count * sizeof(T), cudaMemcpyDeviceToHost, compute_));
     Check(cudaStreamSynchronize(compute_));
     return values;
   }
@@ -76,8 +78,8 @@ class CudaBackend {
                 bool transpose_b, float* product) {
     const float one = 1, zero = 0;
     Check(cublasSgemm(blas_, transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                      transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &one, b, transpose_b ? k : n,
-                      a, transpose_a ? m : k, &zero, product, n));
+                      transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, n, m, k, &one, b,
+                      transpose_b ? k : n, a, transpose_a ? m : k, &zero, product, n));
   }
 
   void CommunicateAfterCompute() { Order(compute_, communication_); }

@@ -41,7 +41,8 @@ class Detector final : public BasicModel<T> {
     Apply<kMaskHead>(layers_[kStem].output);
     Apply<kBoxHead>(layers_[kHidden].output);
     Apply<kClassHead>(layers_[kHidden].output);
-    const Buffers &classes = layers_[kClassHead], &boxes = layers_[kBoxHead], &masks = layers_[kMaskHead];
+    const Buffers &classes = layers_[kClassHead], &boxes = layers_[kBoxHead],
+                  &masks = layers_[kMaskHead];
     backend_.Map(1, batch_,
                  ScoreDetection<T>{targets_, classes.output, boxes.output, scale, classes.gradient,
                                    boxes.gradient, detections_});

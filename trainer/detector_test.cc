@@ -30,7 +30,8 @@ double Loss(Exact& model, const std::vector<double>& weights, const Batch& batch
 template <typename T>
 std::vector<T> Gradients(BasicModel<T>& model) {
   std::vector<T> all;
-  model.Backward([&](const char*, T* part, size_t count) { all.insert(all.begin(), part, part + count); });
+  model.Backward(
+      [&](const char*, T* part, size_t count) { all.insert(all.begin(), part, part + count); });
   return all;
 }
 
@@ -83,9 +84,11 @@ TEST(Detector, SinglePrecisionAgreesWithDouble) {
 TEST(Detector, BackgroundGivesTheBoxAndMaskHeadsNoGradient) {
   const DataSet data = BuiltInDigits();
   Exact model(2);
-  EXPECT_GT(Loss(model, RandomWeights(), Canvases{data.training, 1, /*empty_fraction=*/1}.Take(0, 2)), 0);
+  EXPECT_GT(
+      Loss(model, RandomWeights(), Canvases{data.training, 1, /*empty_fraction=*/1}.Take(0, 2)), 0);
   const std::vector<double> gradients = Gradients(model);
-  for (int i = WeightOffset(kMaskHead); i < WeightOffset(kClassHead); ++i) ASSERT_EQ(gradients[i], 0);
+  for (int i = WeightOffset(kMaskHead); i < WeightOffset(kClassHead); ++i)
+    ASSERT_EQ(gradients[i], 0);
 }
 
 TEST(Detector, FirstUpdateMovesAWeightAgainstItsGradient) {

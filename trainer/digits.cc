@@ -45,7 +45,8 @@ std::optional<fs::path> FindFile(const fs::path& folder, std::initializer_list<s
     const bool wanted = std::ranges::any_of(splits, [&](const std::string& split) {
       return absl::StrContains(name, absl::StrCat(split, content));
     });
-    const fs::path file = entry.is_directory(error) ? entry.path() / entry.path().filename() : entry.path();
+    const fs::path file =
+        entry.is_directory(error) ? entry.path() / entry.path().filename() : entry.path();
     if (wanted && !name.starts_with('.') && fs::is_regular_file(file, error)) found.insert(file);
   }
   return found.empty() ? std::nullopt : std::optional(*found.begin());
@@ -84,7 +85,8 @@ absl::StatusOr<Digits> ReadPair(const fs::path& images_path, const fs::path& fol
 DataSet BuiltInDigits() {
   Digits all = {8, 8};
   for (const auto& row : kUciDigits) {
-    std::transform(row, row + 64, std::back_inserter(all.pixels), [](int ink) { return ink * 255 / 16; });
+    std::transform(row, row + 64, std::back_inserter(all.pixels),
+                   [](int ink) { return ink * 255 / 16; });
     all.labels.push_back(row[64]);
   }
   return HoldOutLastFifth(std::move(all));
@@ -94,11 +96,12 @@ absl::StatusOr<DataSet> ReadDigits(const fs::path& path) {
   std::error_code error;
   const bool is_folder = fs::is_directory(path, error);
   const fs::path folder = is_folder ? path : fs::absolute(path).parent_path();
-  std::optional<fs::path> images = is_folder ? FindFile(path, {"train-", "train_"}, "images") : path;
+  std::optional<fs::path> images =
+      is_folder ? FindFile(path, {"train-", "train_"}, "images") : path;
   if (!images) images = FindFile(path, {""}, "images");
   if (!images) {
-    return absl::NotFoundError(
-        absl::StrCat("no images in ", path.string(), ": expected a name like train-images-idx3-ubyte"));
+    return absl::NotFoundError(absl::StrCat("no images in ", path.string(),
+                                            ": expected a name like train-images-idx3-ubyte"));
   }
   absl::StatusOr<Digits> training = ReadPair(*images, folder);
   if (!training.ok()) return training.status();

@@ -53,10 +53,12 @@ absl::StatusOr<IdxArray> ReadIdx(const std::filesystem::path& path, int dimensio
     const size_t have = array.bytes.size(), chunk = std::min(bytes - have, kChunkBytes);
     array.bytes.resize(have + chunk);
     const size_t got = gzfread(&array.bytes[have], 1, chunk, file.get());
-    if (got < chunk) return damaged("is cut short: it has ", have + got, " of ", bytes, " bytes of data");
+    if (got < chunk)
+      return damaged("is cut short: it has ", have + got, " of ", bytes, " bytes of data");
   }
   // Reading to the end is also what checks a gzip file's checksum.
-  if (gzgetc(file.get()) != -1 || gzip_failed()) return damaged("has more data than its header says");
+  if (gzgetc(file.get()) != -1 || gzip_failed())
+    return damaged("has more data than its header says");
   return array;
 }
 

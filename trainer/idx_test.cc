@@ -46,7 +46,8 @@ TEST(Idx, NamesEachKindOfDamage) {
   EXPECT_THAT(Read("label,pixel0,pixel1\n").status().message(), HasSubstr("not an IDX file"));
   EXPECT_THAT(Read(kTwoImages.substr(0, 19)).status().message(), HasSubstr("3 of 4 bytes"));
   EXPECT_THAT(Read(kTwoImages + "e").status().message(), HasSubstr("more data"));
-  EXPECT_THAT(Read("\0\0\x08\x03"s + std::string(12, '\xff')).status().message(), HasSubstr("1 GiB"));
+  EXPECT_THAT(Read("\0\0\x08\x03"s + std::string(12, '\xff')).status().message(),
+              HasSubstr("1 GiB"));
 
   std::string gzipped = Gzipped(kTwoImages);
   gzipped[gzipped.size() - 6] ^= 1;

@@ -81,7 +81,9 @@ struct SumPatchGradients {
   }
 
   // The outputs whose windows cover a padded coordinate.
-  RANKWATCH_KERNEL static int First(int at) { return at < S.window ? 0 : (at - S.window) / S.stride + 1; }
+  RANKWATCH_KERNEL static int First(int at) {
+    return at < S.window ? 0 : (at - S.window) / S.stride + 1;
+  }
   RANKWATCH_KERNEL static int Last(int at) {
     return at / S.stride < S.out_side() ? at / S.stride : S.out_side() - 1;
   }
@@ -134,7 +136,8 @@ struct ScoreDetection {
       const T error =
           target.label == kBackground ? 0 : offset - (target.box.edges[e] - middle) / kOffsetUnit;
       const bool near = std::fabs(error) < kSmoothWithin;
-      const T loss = near ? error * error / (2 * kSmoothWithin) : std::fabs(error) - kSmoothWithin / 2;
+      const T loss =
+          near ? error * error / (2 * kSmoothWithin) : std::fabs(error) - kSmoothWithin / 2;
       found.box_loss += loss / 4;
       const T slope = near ? error / kSmoothWithin : (error > 0 ? 1 : -1);
       offset_gradients[image * 4 + e] = scale * slope / 4;

@@ -70,8 +70,8 @@ absl::StatusOr<ncclUniqueId> AwaitId(const fs::path& path) {
     }
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
-  return absl::DeadlineExceededError(absl::StrCat(
-      "rank 0 did not write ", path.string(), "; on several machines, run in a shared folder"));
+  return absl::DeadlineExceededError(absl::StrCat("rank 0 did not write ", path.string(),
+                                                  "; on several machines, run in a shared folder"));
 }
 
 }  // namespace

@@ -30,7 +30,8 @@ Logged LoggedValues(const Batch& batch, const std::vector<Detection>& detections
     box_loss += detections[i].box_loss;
     mask_loss += detections[i].mask_loss;
   }
-  Logged logged = {{"loss_cls", {class_loss / images, images}}, {"acc", {correct / images, images}}};
+  Logged logged = {{"loss_cls", {class_loss / images, images}},
+                   {"acc", {correct / images, images}}};
   if (boxes > 0) {
     logged.push_back({"loss_bbox", {box_loss / boxes, boxes}});
     logged.push_back({"loss_mask", {mask_loss / boxes, boxes}});

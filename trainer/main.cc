@@ -25,19 +25,22 @@ int Main(const Options& options, char** argv) {
   // A launcher that started one task leaves it free to start its own ranks.
   if (place && place->size == 1) place.reset();
   if (place && options.ranks != 0 && options.ranks != place->size) {
-    return Refuse(absl::InvalidArgumentError(absl::StrCat(
-        "--ranks is ", options.ranks, ", but the launcher started ", place->size, "; leave it out")));
+    return Refuse(absl::InvalidArgumentError(absl::StrCat("--ranks is ", options.ranks,
+                                                          ", but the launcher started ",
+                                                          place->size, "; leave it out")));
   }
   const int ranks = std::max(options.ranks, 1);
   const bool one_machine = !place || place->local_size == place->size;
 
-  absl::Status status = ChooseProgram(options, place ? place->local_size : ranks, one_machine, argv);
+  absl::Status status =
+      ChooseProgram(options, place ? place->local_size : ranks, one_machine, argv);
   if (!place || place->rank == 0) {
     status.Update(CheckWritable(options.summary));
     status.Update(CheckWritable(options.save));
   }
   if (!status.ok()) return Refuse(status);
-  const absl::StatusOr<DataSet> data = options.data.empty() ? BuiltInDigits() : ReadDigits(options.data);
+  const absl::StatusOr<DataSet> data =
+      options.data.empty() ? BuiltInDigits() : ReadDigits(options.data);
   if (!data.ok()) return Refuse(data.status());
 
   const auto rank_main = [&](const Place& own) {

@@ -10,7 +10,8 @@ namespace rankwatch::trainer {
 
 std::variant<Options, int> ParseOptions(int argc, char** argv) {
   Options options;
-  CLI::App app("Trains a small detector of handwritten digits on several ranks.", "rankwatch-train");
+  CLI::App app("Trains a small detector of handwritten digits on several ranks.",
+               "rankwatch-train");
   app.footer("Example: rankwatch run -- rankwatch-train --ranks=4 --reduce=per-key");
   const auto add = [&](const char* name, auto& value, const char* help) {
     return app.add_option(name, value, help)->capture_default_str();
@@ -30,17 +31,21 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
       "How logged values are averaged: per-key has one all-reduce for each, and breaks on an empty "
       "batch; zero and present have one for all")
       ->check(CLI::IsMember({"per-key", "zero", "present"}));
-  add("--data", options.data, "MNIST-format IDX images, or a folder of them, for the built-in digits")
+  add("--data", options.data,
+      "MNIST-format IDX images, or a folder of them, for the built-in digits")
       ->type_name("PATH");
-  add("--summary", options.summary, "Where to write accuracy and mean IoU, as JSON")->type_name("FILE");
-  CLI::Option* save =
-      add("--save", options.save, "Where to write the weights, as 32-bit floats")->type_name("FILE");
+  add("--summary", options.summary, "Where to write accuracy and mean IoU, as JSON")
+      ->type_name("FILE");
+  CLI::Option* save = add("--save", options.save, "Where to write the weights, as 32-bit floats")
+                          ->type_name("FILE");
   add("--save-every", options.save_every, "Also write them after every so many steps")
       ->check(count)
       ->needs(save);
+  app.add_option("--log-every", options.log_every, "Steps between lines of progress")->check(count);
   try {
     app.parse(argc, argv);
-    if (std::isnan(options.empty_fraction)) throw CLI::ValidationError("--empty-fraction", "not a number");
+    if (std::isnan(options.empty_fraction))
+      throw CLI::ValidationError("--empty-fraction", "not a number");
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {

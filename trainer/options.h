@@ -19,6 +19,7 @@ struct Options {
   std::string summary;
   std::string save;
   int64_t save_every = 0;
+  int64_t log_every = 0;  // Zero for about twenty lines.
 };
 
 // Returns the options, or an exit status after printing the help or an error.

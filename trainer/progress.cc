@@ -10,7 +10,11 @@
 
 namespace rankwatch::trainer {
 
-Progress::Progress(int64_t steps) : steps_(steps), terminal_(isatty(STDOUT_FILENO) != 0) {}
+Progress::Progress(int64_t steps, int64_t interval)
+    : steps_(steps),
+      terminal_(isatty(STDOUT_FILENO) != 0),
+      interval_(interval > 0 ? interval
+                             : std::clamp<int64_t>(steps / 20, 1, terminal_ ? 50 : 1000)) {}
 
 void Progress::Add(int64_t step, const KeyedMeans& means) {
   for (const auto& [key, mean] : means) {
@@ -19,11 +23,11 @@ void Progress::Add(int64_t step, const KeyedMeans& means) {
     ++sum.weight;
   }
   const int64_t done = step + 1;
-  const int64_t interval = std::clamp<int64_t>(steps_ / 20, 1, terminal_ ? 50 : 1000);
-  if (step > 0 && done % interval != 0 && done < steps_) return;
+  if (step > 0 && done % interval_ != 0 && done < steps_) return;
 
   std::string line = absl::StrFormat("step %d/%d", done, steps_);
-  for (const auto& [key, sum] : sums_) absl::StrAppendFormat(&line, " %s %.3f", key, sum.value / sum.weight);
+  for (const auto& [key, sum] : sums_)
+    absl::StrAppendFormat(&line, " %s %.3f", key, sum.value / sum.weight);
   sums_.clear();
   const bool redrawn = terminal_ && done < steps_;
   std::printf("%s%s%s", terminal_ ? "\r\033[K" : "", line.c_str(), redrawn ? "" : "\n");

@@ -7,17 +7,19 @@
 
 namespace rankwatch::trainer {
 
-// Prints the logged values, averaged since the last line: about twenty lines in all, or on a
-// terminal one line that is drawn again and again.
+// Prints the logged values, averaged since the last line: on a terminal, as one line that is drawn
+// again and again.
 class Progress {
  public:
-  explicit Progress(int64_t steps);
+  // `interval` is in steps; zero chooses one.
+  Progress(int64_t steps, int64_t interval);
 
   void Add(int64_t step, const KeyedMeans& means);
 
  private:
   const int64_t steps_;
   const bool terminal_;
+  const int64_t interval_;
   KeyedValues sums_;
 };
 

@@ -36,7 +36,8 @@ absl::StatusOr<KeyedMeans> RunStep(const Options& options, const Canvases& canva
   Step();
   // Ranks take consecutive parts of one sequence, so together they act as one rank would.
   const int64_t images = int64_t{options.batch} * communicator.size();
-  const Batch batch = canvases.Take(step * images + communicator.rank() * options.batch, options.batch);
+  const Batch batch =
+      canvases.Take(step * images + communicator.rank() * options.batch, options.batch);
   model.Forward(batch, 1.0f / images);
 
   absl::Status status;
@@ -80,8 +81,8 @@ absl::Status Conclude(const Options& options, const DataSet& data, const Place& 
   const Scores scores = Evaluate(*device.model, data.held_out, options.batch);
   const std::string weights = WeightBytes(*device.model);
   if (absl::Status status = StatusOf(*device.model); !status.ok()) return status;
-  std::printf("trained in %.1f s; on %zu held-out digits, accuracy %.3f and mean IoU %.3f\n", seconds,
-              data.held_out.size(), scores.accuracy, scores.mean_iou);
+  std::printf("trained in %.1f s; on %zu held-out digits, accuracy %.3f and mean IoU %.3f\n",
+              seconds, data.held_out.size(), scores.accuracy, scores.mean_iou);
   std::fflush(stdout);
 
   absl::Status status;
@@ -89,11 +90,12 @@ absl::Status Conclude(const Options& options, const DataSet& data, const Place& 
   if (options.summary.empty()) return status;
   status.Update(WriteWholeFile(
       options.summary,
-      absl::StrFormat(R"({"accuracy": %.6f, "mean_iou": %.6f, "steps": %d, "ranks": %d, "batch": %d, )"
-                      R"("device": "%s", "seconds": %.3f, "weights_crc32c": "%08x"})"
-                      "\n",
-                      scores.accuracy, scores.mean_iou, options.steps, place.size, options.batch,
-                      device.name, seconds, static_cast<uint32_t>(absl::ComputeCrc32c(weights)))));
+      absl::StrFormat(
+          R"({"accuracy": %.6f, "mean_iou": %.6f, "steps": %d, "ranks": %d, "batch": %d, )"
+          R"("device": "%s", "seconds": %.3f, "weights_crc32c": "%08x"})"
+          "\n",
+          scores.accuracy, scores.mean_iou, options.steps, place.size, options.batch, device.name,
+          seconds, static_cast<uint32_t>(absl::ComputeCrc32c(weights)))));
   return status;
 }
 
@@ -111,7 +113,7 @@ absl::Status Train(const Options& options, const DataSet& data, const Place& pla
 
   const Canvases canvases = {data.training, options.seed, options.empty_fraction};
   const absl::Time start = absl::Now();
-  Progress progress(options.steps);
+  Progress progress(options.steps, options.log_every);
   absl::Status status;
   for (int64_t step = 0; step < options.steps && status.ok(); ++step) {
     const absl::StatusOr<KeyedMeans> means = RunStep(options, canvases, step, model, communicator);

@@ -31,7 +31,8 @@ inline absl::Status WriteWholeFile(const std::filesystem::path& path, std::strin
 inline absl::Status CheckWritable(const std::filesystem::path& path) {
   if (path.empty()) return absl::OkStatus();
   std::error_code error;
-  const auto target = std::filesystem::exists(path, error) ? path : absolute(path).parent_path() / "";
+  const auto target =
+      std::filesystem::exists(path, error) ? path : absolute(path).parent_path() / "";
   errno = EISDIR;
   return !std::filesystem::is_directory(path, error) && access(target.c_str(), W_OK) == 0
              ? absl::OkStatus()

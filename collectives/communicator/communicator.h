@@ -142,7 +142,8 @@ class Communicator {
     all.pop_back();
     for (const absl::string_view line : absl::StrSplit(all, '\n')) {
       std::string key;
-      if (!absl::CUnescape(line, &key)) return absl::DataLossError("the ranks' calls are out of step");
+      if (!absl::CUnescape(line, &key))
+        return absl::DataLossError("the ranks' calls are out of step");
       keys.insert(std::move(key));
     }
     known_keys_.assign(keys.begin(), keys.end());
@@ -154,8 +155,8 @@ class Communicator {
     for (size_t i = 0; i < known_keys_.size(); ++i) {
       const int ranks = packed.RanksWith(i);
       if (ranks == 0 || ranks == size_) continue;
-      missing.push_back(absl::StrCat(known_keys_[i], " is missing on ", size_ - ranks, " of ", size_,
-                                     " ranks"));
+      missing.push_back(
+          absl::StrCat(known_keys_[i], " is missing on ", size_ - ranks, " of ", size_, " ranks"));
     }
     return missing.empty() ? absl::OkStatus() : absl::NotFoundError(absl::StrJoin(missing, "; "));
   }

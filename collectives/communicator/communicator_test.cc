@@ -86,7 +86,8 @@ TEST(AllReduceKeyed, WeightsGiveTheTrueMeanOfUnevenBatches) {
 TEST(AllReduceKeyed, BadWeightOnOneRankFailsEveryRank) {
   RunRanks(2, [](Communicator& communicator, const int&) {
     const double weight = communicator.rank() == 0 ? 1 : -1;
-    EXPECT_TRUE(absl::IsInvalidArgument(communicator.AllReduceKeyed({{"a", {1, weight}}}).status()));
+    EXPECT_TRUE(
+        absl::IsInvalidArgument(communicator.AllReduceKeyed({{"a", {1, weight}}}).status()));
   });
 }
 

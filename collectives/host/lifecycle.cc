@@ -80,7 +80,7 @@ ncclResult_t Connect(const std::string& name, int rank, int size, ncclComm_t* re
   const ncclResult_t status =
       Meet({name, rank, size}, [result, early = *result](const std::shared_ptr<Endpoint>& self) {
         if (!self->segment->Reserve()) return SharedMemoryError();
-        (early != nullptr ? early : *result = new ncclComm)->endpoint = self;
+        (early != nullptr ? early : * result = new ncclComm)->endpoint = self;
         return ncclSuccess;
       });
   if (status != ncclSuccess) delete std::exchange(*result, nullptr);

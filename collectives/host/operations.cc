@@ -44,11 +44,15 @@ struct Pattern {
 // rank's move to itself.
 Exchange Plan(const Endpoint& self, Pattern pattern, const char* send, size_t stride, char* receive,
               size_t bytes) {
-  const auto sends = [&](int rank) { return pattern.source == kEveryRank || pattern.source == rank; };
+  const auto sends = [&](int rank) {
+    return pattern.source == kEveryRank || pattern.source == rank;
+  };
   const auto receives = [&](int rank) {
     return pattern.destination == kEveryRank || pattern.destination == rank;
   };
-  const auto from = [&](int peer) { return send + (pattern.send_block_per_peer ? peer : 0) * stride; };
+  const auto from = [&](int peer) {
+    return send + (pattern.send_block_per_peer ? peer : 0) * stride;
+  };
   const auto to = [&](int peer) {
     return receive + (pattern.receive_block_per_peer ? peer : 0) * bytes;
   };

@@ -47,7 +47,8 @@ std::unique_ptr<Segment> Segment::Open(const std::string& name, int size) {
       fallocate(segment->fd_, 0, 0, size * sizeof(Seat)) != 0) {
     return nullptr;
   }
-  void* memory = mmap(nullptr, segment->bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, segment->fd_, 0);
+  void* memory =
+      mmap(nullptr, segment->bytes_, PROT_READ | PROT_WRITE, MAP_SHARED, segment->fd_, 0);
   if (memory == MAP_FAILED) return nullptr;
   segment->memory_ = static_cast<char*>(memory);
   return segment;

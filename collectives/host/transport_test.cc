@@ -138,8 +138,9 @@ TEST(HostTransport, OneThreadDrivesSeveralRanks) {
 TEST(HostTransport, SplitsByColourInOrderOfKey) {
   RunRanks(5, [](int rank, ncclComm_t comm) {
     ncclComm_t child = nullptr;
-    ASSERT_EQ(ncclCommSplit(comm, rank == 4 ? NCCL_SPLIT_NOCOLOR : rank % 2, -rank, &child, nullptr),
-              ncclSuccess);
+    ASSERT_EQ(
+        ncclCommSplit(comm, rank == 4 ? NCCL_SPLIT_NOCOLOR : rank % 2, -rank, &child, nullptr),
+        ncclSuccess);
     ASSERT_EQ(child == nullptr, rank == 4);
     if (rank == 4) return;
     std::vector<int> members(2);
@@ -183,7 +184,8 @@ TEST(HostTransport, BlockedRankSleepsUntilAborted) {
   // Once rank 1 can read rank 0's part, rank 0 is inside its call.
   int part = 0;
   ncclBroadcast(nullptr, &part, 1, ncclInt, /*root=*/0, comms[1], nullptr);
-  const std::string stat = "/proc/self/task/" + std::to_string(thread_id.get_future().get()) + "/stat";
+  const std::string stat =
+      "/proc/self/task/" + std::to_string(thread_id.get_future().get()) + "/stat";
   for (std::string line; line.find(") S ") == std::string::npos;) {
     std::getline(std::ifstream(stat), line);
   }

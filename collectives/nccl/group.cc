@@ -17,7 +17,8 @@ using recorder::Session;
 void Record(Session& session, std::span<const Call> calls) {
   for (const Call& call : calls) {
     const uint64_t sequence = recorder::RecordCall(session, call);
-    const bool collective = call.operation != recorder::kSend && call.operation != recorder::kReceive;
+    const bool collective =
+        call.operation != recorder::kSend && call.operation != recorder::kReceive;
     if (collective && !call.discarded) recorder::Await(session, call.member, sequence);
   }
   if (session.settings.check == recorder::Settings::Check::kOp) recorder::PassGate(session);

@@ -181,7 +181,8 @@ ncclResult_t ncclRecv(void* recv, size_t count, ncclDataType_t type, int peer, n
 
 ncclResult_t ncclGroupStart() {
   const ncclResult_t result = RANKWATCH_FORWARD(ncclGroupStart);
-  if (result == ncclSuccess && !rankwatch::nccl::InsideNccl()) rankwatch::nccl::Group::Get().Start();
+  if (result == ncclSuccess && !rankwatch::nccl::InsideNccl())
+    rankwatch::nccl::Group::Get().Start();
   return result;
 }
 

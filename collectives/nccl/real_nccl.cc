@@ -63,8 +63,8 @@ void* FindReal(const char* name) {
   // A linker drops NCCL from a program when the wrapper has every function that it uses.
   if (function == nullptr) function = FindIn(kSoname, 0, name);
   if (function == nullptr) {
-    std::fprintf(stderr, "rankwatch: %s was called, but %s is missing or too old to have it\n", name,
-                 kSoname);
+    std::fprintf(stderr, "rankwatch: %s was called, but %s is missing or too old to have it\n",
+                 name, kSoname);
   }
   return function;
 }

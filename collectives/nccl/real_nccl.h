@@ -6,10 +6,10 @@
 #include <atomic>
 
 // Calls the NCCL that the program would have called without the wrapper.
-#define RANKWATCH_FORWARD(function, ...)                                           \
-  [&] {                                                                            \
+#define RANKWATCH_FORWARD(function, ...)                                          \
+  [&] {                                                                           \
     static constinit ::rankwatch::nccl::RealFunction<decltype(&(function))> real; \
-    return real(#function __VA_OPT__(, ) __VA_ARGS__);                             \
+    return real(#function __VA_OPT__(, ) __VA_ARGS__);                            \
   }()
 
 namespace rankwatch::nccl {

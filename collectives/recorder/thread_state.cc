@@ -20,7 +20,9 @@ uint32_t ThreadState::id() {
   return id_;
 }
 
-int64_t ThreadState::step() const { return steps_marked_ > 0 ? steps_marked_ - 1 : latest_step.load(); }
+int64_t ThreadState::step() const {
+  return steps_marked_ > 0 ? steps_marked_ - 1 : latest_step.load();
+}
 
 void ThreadState::StartStep() { latest_step = steps_marked_++; }
 

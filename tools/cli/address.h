@@ -12,7 +12,8 @@ inline std::string CheckAddress(const std::string& address) {
   const size_t colon = address.rfind(':');
   int port = -1;
   const bool good = colon != std::string::npos && colon > 0 &&
-                    absl::SimpleAtoi(address.substr(colon + 1), &port) && port >= 0 && port <= 65535;
+                    absl::SimpleAtoi(address.substr(colon + 1), &port) && port >= 0 &&
+                    port <= 65535;
   return good ? "" : "'" + address + "' is not HOST:PORT";
 }
 

@@ -41,7 +41,8 @@ absl::StatusOr<std::set<fs::path>> FindTraces(const std::vector<std::string>& pa
         found = true;
       }
     }
-    if (!found) return absl::NotFoundError(absl::StrCat("no ", trace::kExtension, " file in ", path));
+    if (!found)
+      return absl::NotFoundError(absl::StrCat("no ", trace::kExtension, " file in ", path));
   }
   return traces;
 }
@@ -64,8 +65,8 @@ absl::StatusOr<proto::Report> Replay(const std::set<fs::path>& traces) {
       if (!message) continue;
       more = true;
       if (message->has_hello() && hello && hello->job() != message->hello().job()) {
-        return absl::InvalidArgumentError(absl::StrCat("these are traces of two jobs, ", hello->job(),
-                                                       " and ", message->hello().job()));
+        return absl::InvalidArgumentError(absl::StrCat(
+            "these are traces of two jobs, ", hello->job(), " and ", message->hello().job()));
       }
       if (message->has_hello()) hello = message->hello();
       if (!analysis) analysis.emplace(message->hello().tolerated());
@@ -78,7 +79,8 @@ absl::StatusOr<proto::Report> Replay(const std::set<fs::path>& traces) {
   if (hello) report.set_job(hello->job());
   size_t damaged_bytes = 0;
   for (const trace::Reader& reader : readers) damaged_bytes += reader.damaged_bytes();
-  if (damaged_bytes > 0) report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged_bytes));
+  if (damaged_bytes > 0)
+    report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged_bytes));
   Explain(report);
   return report;
 }

@@ -33,8 +33,9 @@ bool IsLoopback(const std::string& host) {
 int Serve(const CoordinatorOptions& options) {
   const std::string host = options.listen.substr(0, options.listen.rfind(':'));
   if (!IsLoopback(host) && !options.insecure) {
-    return Refuse(absl::StrCat("anyone who can reach ", options.listen,
-                               " could read or stop a job; listen on 127.0.0.1, or pass --insecure"));
+    return Refuse(
+        absl::StrCat("anyone who can reach ", options.listen,
+                     " could read or stop a job; listen on 127.0.0.1, or pass --insecure"));
   }
   const std::filesystem::path jobs = std::filesystem::path(options.state_dir) / "jobs";
   if (!options.state_dir.empty()) {
@@ -42,7 +43,8 @@ int Serve(const CoordinatorOptions& options) {
     std::filesystem::create_directories(jobs, error);
     if (error || access(jobs.c_str(), W_OK) != 0) {
       return Refuse(
-          absl::ErrnoToStatus(error ? error.value() : errno, "cannot write to " + jobs.string()).message());
+          absl::ErrnoToStatus(error ? error.value() : errno, "cannot write to " + jobs.string())
+              .message());
     }
   }
 
@@ -55,8 +57,9 @@ int Serve(const CoordinatorOptions& options) {
 
   std::atomic<int> ended = 0;
   const auto server = CoordinatorServer::Start(options.listen, [&](const proto::Report& report) {
-    Say(absl::StrCat("job ", report.job(), ": ",
-                     report.findings().empty() ? RenderTotals(report) : report.findings(0).summary()));
+    Say(absl::StrCat(
+        "job ", report.job(), ": ",
+        report.findings().empty() ? RenderTotals(report) : report.findings(0).summary()));
     if (options.state_dir.empty()) return;
     const std::string name = DatedName(absl::StrCat(++ended, "-", report.job()));
     if (const absl::Status status = WriteReportFiles(report, jobs / name); !status.ok()) {
@@ -74,7 +77,8 @@ int Serve(const CoordinatorOptions& options) {
 
 void AddCoordinator(CLI::App& app, int& status) {
   const auto options = std::make_shared<CoordinatorOptions>();
-  CLI::App& command = *app.add_subcommand("coordinator", "Compare the calls of jobs that agents watch");
+  CLI::App& command =
+      *app.add_subcommand("coordinator", "Compare the calls of jobs that agents watch");
   command.footer("Example: rankwatch coordinator --listen=127.0.0.1:7486 --state-dir=state");
   command.add_option("--listen", options->listen, "The address; port 0 takes any free port")
       ->type_name("HOST:PORT")

@@ -18,9 +18,10 @@ namespace {
 int Act(std::string_view story, const std::string& ranks, const std::string& reduce) {
   std::vector<std::string> words = {Prefix() / "bin" / "rankwatch",       "run", "--",
                                     Prefix() / "bin" / "rankwatch-train", ranks, reduce};
-  std::fputs(absl::StrCat("\n", story, "\n\n$ rankwatch run -- rankwatch-train ", ranks, " ", reduce, "\n")
-                 .c_str(),
-             stdout);
+  std::fputs(
+      absl::StrCat("\n", story, "\n\n$ rankwatch run -- rankwatch-train ", ranks, " ", reduce, "\n")
+          .c_str(),
+      stdout);
   std::fflush(stdout);
   std::vector<char*> argv(words.size() + 1);
   for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();

@@ -34,7 +34,8 @@ constexpr std::string_view kNoRanks =
 // Tells the user, and keeps the report files up to date.
 class Reporter final : public Agent::Observer {
  public:
-  explicit Reporter(fs::path shown_folder) : shown_(std::move(shown_folder)), folder_(fs::absolute(shown_)) {}
+  explicit Reporter(fs::path shown_folder)
+      : shown_(std::move(shown_folder)), folder_(fs::absolute(shown_)) {}
 
   void Watching(int ranks_seen, int world_size) override {
     Say(absl::StrCat("watching ", ranks_seen, " of ", Count(world_size, "rank")));
@@ -90,8 +91,8 @@ int Run(const RunOptions& options) {
   if (!journals.ok()) return Refuse(journals.status().message());
 
   const std::string agent_name = absl::StrCat(HostName(), "-", getpid());
-  const fs::path out =
-      options.out.empty() ? fs::path("rankwatch-out") / DatedName(agent_name) : fs::path(options.out);
+  const fs::path out = options.out.empty() ? fs::path("rankwatch-out") / DatedName(agent_name)
+                                           : fs::path(options.out);
   const absl::StatusOr<Descriptor> reservation = PrepareOutFolder(out);
   if (!reservation.ok()) return Refuse(reservation.status().message());
   const auto trace =
@@ -109,17 +110,20 @@ int Run(const RunOptions& options) {
   if (options.coordinator.empty()) embedded = CoordinatorServer::Start("").value();
   grpc::ChannelArguments direct;
   direct.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  Link link(embedded != nullptr ? embedded->InProcessChannel()
-                                : grpc::CreateCustomChannel(
-                                      options.coordinator, grpc::InsecureChannelCredentials(), direct));
+  Link link(embedded != nullptr
+                ? embedded->InProcessChannel()
+                : grpc::CreateCustomChannel(options.coordinator, grpc::InsecureChannelCredentials(),
+                                            direct));
 
   const std::string program = fs::path(options.command[0]).filename();
-  const std::string job = options.job.empty() ? absl::StrCat(program, "@", agent_name) : options.job;
+  const std::string job =
+      options.job.empty() ? absl::StrCat(program, "@", agent_name) : options.job;
   Reporter reporter(out);
   const Agent::Outcome outcome =
       Agent({Printable(job), options.stop_on}, command, *journals, link, **trace, reporter).Run();
   reporter.Finish(outcome);
-  return HasError(outcome.report) && !options.stop_on.empty() ? kFoundError : outcome.command_status;
+  return HasError(outcome.report) && !options.stop_on.empty() ? kFoundError
+                                                              : outcome.command_status;
 }
 
 }  // namespace rankwatch::cli

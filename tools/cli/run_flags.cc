@@ -29,8 +29,9 @@ absl::StatusOr<std::set<Finding::Kind>> ParseStopOn(const std::string& text) {
     Finding::Kind_Parse(absl::AsciiStrToUpper(absl::StripAsciiWhitespace(word)), &kind);
     if (!all.contains(kind)) {
       const auto name = [](std::string* out, Finding::Kind k) { *out += Finding::Kind_Name(k); };
-      return absl::InvalidArgumentError(absl::StrCat(
-          "--stop-on: '", word, "' is not errors, none or one of ", absl::StrJoin(all, ", ", name)));
+      return absl::InvalidArgumentError(absl::StrCat("--stop-on: '", word,
+                                                     "' is not errors, none or one of ",
+                                                     absl::StrJoin(all, ", ", name)));
     }
     chosen.insert(kind);
   }
@@ -42,7 +43,13 @@ struct RunFlags {
   std::string stop_on = "errors";
 
   // CLI11 would pass over a bad value that came from a variable, so values are checked here.
-  int CheckAndRun() {
+  int CheckAndRun(std::vector<std::string> words) {
+    if (!words.empty() && words[0] == "--") {
+      words.erase(words.begin());
+    } else if (!words.empty() && words[0].starts_with('-')) {
+      return Refuse(absl::StrCat("unknown flag ", words[0], "; see `rankwatch run --help`"));
+    }
+    options.command = std::move(words);
     if (options.command.empty()) {
       return Refuse("no command to run; try `rankwatch run -- torchrun train.py`");
     }
@@ -63,7 +70,8 @@ struct RunFlags {
 
 void AddRun(CLI::App& app, int& status) {
   const auto flags = std::make_shared<RunFlags>();
-  CLI::App& run = *app.add_subcommand("run", "Run a job, and stop it when its ranks' calls disagree");
+  CLI::App& run =
+      *app.add_subcommand("run", "Run a job, and stop it when its ranks' calls disagree");
   run.footer("Example: rankwatch run -- rankwatch-train --ranks=4 --reduce=per-key");
   const auto add = [&](const char* name, std::string& value, const char* type, const char* variable,
                        const char* help) {
@@ -80,9 +88,10 @@ void AddRun(CLI::App& app, int& status) {
       "A running `rankwatch coordinator`; by default one runs inside this process");
   add("--job", flags->options.job, "NAME", "RANKWATCH_JOB",
       "The job's name; agents that give one coordinator the same name watch one job");
-  run.add_option("command", flags->options.command, "The command and its arguments, after --");
-  run.positionals_at_end();
-  run.callback([flags, &status] { status = flags->CheckAndRun(); });
+  // As a positional option, CLI11 would split an argument such as [a,b] into a list.
+  run.prefix_command();
+  run.usage("Usage: rankwatch run [OPTIONS] -- COMMAND...");
+  run.callback([flags, &run, &status] { status = flags->CheckAndRun(run.remaining()); });
 }
 
 }  // namespace rankwatch::cli

@@ -46,7 +46,9 @@ def _files(*patterns: str) -> list[str]:
 
 
 def _clang_tidy(program: Path) -> bool:
-    generated = bazel.build("//proto:all", "//trainer:uci_digits", "//collectives/communicator", "//collectives/recorder:api")
+    generated = bazel.build(
+        "//proto:all", "//trainer:uci_digits", "//collectives/communicator", "//collectives/recorder:api"
+    )
     env = environment("build")
     flags = [
         "-DNDEBUG",

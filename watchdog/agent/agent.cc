@@ -3,7 +3,6 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "absl/algorithm/container.h"
@@ -36,10 +35,6 @@ constexpr absl::Duration kLastVerdictLimit = absl::Seconds(5);
 
 constexpr size_t kBatchBytes = size_t{1} << 20;
 
-// The clock of the journals.
-uint64_t MonotonicNs() {
-  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 absl::Time Now() { return absl::FromUnixNanos(MonotonicNs()); }
 
 }  // namespace
@@ -58,7 +53,8 @@ Agent::Outcome Agent::Run() {
   proto::Hello& hello = *message.mutable_hello();
   hello.set_job(options_.job);
   // When nothing stops the job, the calls after a mismatch are noise, so none is tolerated.
-  for (int kind = Finding::Kind_MIN; !options_.stop_on.empty() && kind <= Finding::Kind_MAX; ++kind) {
+  for (int kind = Finding::Kind_MIN; !options_.stop_on.empty() && kind <= Finding::Kind_MAX;
+       ++kind) {
     const auto known = static_cast<Finding::Kind>(kind);
     if (!options_.stop_on.contains(known)) hello.add_tolerated(known);
   }
@@ -145,8 +141,9 @@ void Agent::TakeVerdicts(absl::Time now) {
   const std::optional<std::string> reason = link_.ended();
   if (reason && !have_last_verdict_ && !std::exchange(link_lost_, true)) {
     unchecked_.emplace_back("every call after contact with the coordinator was lost");
-    observer_.Trouble(absl::StrCat("no contact with the coordinator, so the job goes on unchecked (",
-                                   Printable(*reason), ")"));
+    observer_.Trouble(
+        absl::StrCat("no contact with the coordinator, so the job goes on unchecked (",
+                     Printable(*reason), ")"));
   }
 }
 
@@ -168,9 +165,9 @@ void Agent::MoveGates(absl::Time now) {
   }
   // Checking may have halted at an error that the job is to survive.
   const bool halted = std::ranges::any_of(report_.findings(), &Finding::halted);
-  journals_.SetGateState(Fatal() != nullptr                 ? GateState::kClosed
+  journals_.SetGateState(Fatal() != nullptr                ? GateState::kClosed
                          : link_lost_ || lagging || halted ? GateState::kOpen
-                                                            : GateState::kChecking);
+                                                           : GateState::kChecking);
 }
 
 void Agent::AnnounceRanks() {
@@ -209,8 +206,10 @@ void Agent::Finish() {
   // Ranks that outlive the command may write for ever, so the reading is bounded too.
   absl::Time deadline = Now() + kLastVerdictLimit;
   journals_.NoticeExits();
-  for (auto events = journals_.Read(); !events.empty() && Now() < deadline; events = journals_.Read()) {
-    SendEvents(std::move(events));
+  for (bool more = true; more && Now() < deadline;) {
+    std::vector<proto::Event> events = journals_.Read();
+    more = !events.empty() || journals_.has_unread();
+    if (!events.empty()) SendEvents(std::move(events));
   }
   const auto await = [&](auto done) {
     for (TakeVerdicts(Now()); !done() && !link_lost_ && Now() < deadline; TakeVerdicts(Now())) {

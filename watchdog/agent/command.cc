@@ -63,7 +63,8 @@ absl::Status Command::CheckRunnable(const std::string& program) {
   };
   if (program.find('/') != std::string::npos) {
     errno = EISDIR;
-    return runnable(program) ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot run " + program);
+    return runnable(program) ? absl::OkStatus()
+                             : absl::ErrnoToStatus(errno, "cannot run " + program);
   }
   const char* path = std::getenv("PATH");
   for (const std::string_view folder : absl::StrSplit(path ? path : "/bin:/usr/bin", ':')) {
@@ -77,7 +78,8 @@ absl::Status Command::Start(const std::vector<std::string>& arguments,
   std::vector<std::string> words = arguments, variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string variable = *entry;
-    if (!environment.contains(variable.substr(0, variable.find('=')))) variables.push_back(variable);
+    if (!environment.contains(variable.substr(0, variable.find('='))))
+      variables.push_back(variable);
   }
   for (const auto& [name, value] : environment) variables.push_back(absl::StrCat(name, "=", value));
   const std::vector<char*> argv = Pointers(words), envp = Pointers(variables);

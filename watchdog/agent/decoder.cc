@@ -19,7 +19,8 @@ static_assert(journal::kMaxPayloadBytes * 4 <= size_t{2} << 20);
 // Each field is ended by NUL.
 std::vector<std::string> Fields(std::string_view text) {
   std::vector<std::string> fields;
-  for (const std::string_view field : absl::StrSplit(text, '\0')) fields.push_back(Printable(field));
+  for (const std::string_view field : absl::StrSplit(text, '\0'))
+    fields.push_back(Printable(field));
   fields.pop_back();
   return fields;
 }

@@ -4,12 +4,19 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <chrono>
+#include <iterator>
 #include <random>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/journal/channel.h"
 
 namespace rankwatch {
+
+uint64_t MonotonicNs() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 absl::StatusOr<Journals> Journals::Listen() {
   std::random_device random;
@@ -27,14 +34,16 @@ absl::StatusOr<Journals> Journals::Listen() {
 void Journals::AppendDescriptors(std::vector<pollfd>& descriptors) const {
   descriptors.push_back({listener_.get(), POLLIN});
   descriptors.push_back({bell_.get(), POLLIN});
-  for (const Descriptor& connection : connections_) descriptors.push_back({connection.get(), POLLIN});
+  for (const Descriptor& connection : connections_)
+    descriptors.push_back({connection.get(), POLLIN});
 }
 
 void Journals::Accept() {
   while (true) {
     Descriptor connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!connection.valid()) break;
-    if (journal::PeerOfSameUser(connection.get()) >= 0) connections_.push_back(std::move(connection));
+    if (journal::PeerOfSameUser(connection.get()) >= 0)
+      connections_.push_back(std::move(connection));
   }
   std::erase_if(connections_, [&](const Descriptor& connection) {
     const Descriptor memory(journal::ReceiveJournal(connection.get()));
@@ -51,10 +60,19 @@ void Journals::Accept() {
 
 std::vector<proto::Event> Journals::Read() {
   bell_.Drain();
+  const uint64_t start_ns = MonotonicNs();
   Accept();
-  std::vector<proto::Event> events;
+  std::vector<proto::Event> events = std::exchange(held_, {});
+  const size_t due = events.size();
   for (const auto& process : processes_) process->Read(events);
   std::erase_if(processes_, [](const auto& process) { return process->finished(); });
+
+  // What caused an event from during this sweep may be in a journal that had been read already.
+  const auto late =
+      std::stable_partition(events.begin() + due, events.end(),
+                            [&](const auto& event) { return event.time_ns() <= start_ns; });
+  held_.assign(std::make_move_iterator(late), std::make_move_iterator(events.end()));
+  events.erase(late, events.end());
   std::ranges::stable_sort(events, {}, &proto::Event::time_ns);
   return events;
 }

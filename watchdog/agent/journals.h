@@ -14,6 +14,9 @@
 
 namespace rankwatch {
 
+// The clock of the journals.
+uint64_t MonotonicNs();
+
 // The journals of every process that has reached this agent.
 class Journals {
  public:
@@ -37,6 +40,7 @@ class Journals {
   // Whether an event's process is or was one of these.
   bool Owns(uint64_t process) const { return process - first_id_ < count_; }
   uint64_t count() const { return count_; }
+  bool has_unread() const { return !held_.empty(); }
 
  private:
   Journals() = default;
@@ -47,6 +51,7 @@ class Journals {
   Descriptor bell_;
   std::vector<Descriptor> connections_;  // Accepted, with the journal still to come.
   std::vector<std::unique_ptr<WatchedProcess>> processes_;
+  std::vector<proto::Event> held_;  // Read, and to be returned next time.
   journal::GateState gate_state_ = journal::GateState::kChecking;
   uint64_t first_id_ = 0;
   uint64_t count_ = 0;

@@ -33,7 +33,8 @@ std::optional<Stat> ReadStat(pid_t pid) {
     return std::nullopt;
   }
   // A process whose main thread has ended shows as a zombie while its other threads run.
-  const bool ended = (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0");
+  const bool ended =
+      (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0");
   return ended ? std::nullopt : std::optional(stat);
 }
 

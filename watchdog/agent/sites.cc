@@ -25,14 +25,16 @@ bool IsFile(const std::string& path) {
 std::string ShortName(std::string_view symbol) {
   std::string name;
   int depth = 0;
-  for (const char c : absl::StrReplaceAll(symbol, {{"(anonymous namespace)::", ""}, {"{anonymous}::", ""}})) {
+  for (const char c :
+       absl::StrReplaceAll(symbol, {{"(anonymous namespace)::", ""}, {"{anonymous}::", ""}})) {
     if (c == '(' && depth == 0) break;
     depth += (c == '<') - (c == '>');
     if (depth > 0 || c == '>') continue;
     c == ' ' ? name.clear() : name.push_back(c);
   }
   const size_t last = name.rfind("::");
-  const size_t before = last == std::string::npos || last == 0 ? std::string::npos : name.rfind("::", last - 1);
+  const size_t before =
+      last == std::string::npos || last == 0 ? std::string::npos : name.rfind("::", last - 1);
   return before == std::string::npos ? name : name.substr(before + 2);
 }
 

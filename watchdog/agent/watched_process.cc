@@ -67,8 +67,8 @@ void WatchedProcess::Read(std::vector<proto::Event>& events) {
     }
   }
   int entries = 0;
-  for (std::optional<journal::Entry> entry; entries < kMaxEntriesPerRead && (entry = reader_.Next());
-       ++entries) {
+  for (std::optional<journal::Entry> entry;
+       entries < kMaxEntriesPerRead && (entry = reader_.Next()); ++entries) {
     if (auto event = decoder_.Decode(*entry)) Append(events, *std::move(event));
   }
   if (const uint64_t dropped = reader_.header().dropped; dropped > dropped_) {

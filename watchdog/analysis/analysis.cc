@@ -64,7 +64,8 @@ void Analysis::Add(const Event& event, const Proof& proof) {
       memberships_.erase(process);
       return;
     case Event::kAlias:
-      // If the new ranks were seen first, they and the old ranks are each compared among themselves.
+      // If the new ranks were seen first, they and the old ranks are each compared among
+      // themselves.
       if (!communicators_.contains(event.alias().alias())) {
         aliases_[event.alias().alias()] = event.alias().communicator();
       }
@@ -185,7 +186,8 @@ proto::Report Analysis::Report() const {
   std::vector<OrderedFinding> findings;
   const auto add_claims = [&](const GroupClaims& claims) {
     if (!claims.proof()) return;
-    findings.push_back({claims.proof()->ordinal, claims.Describe(job_.processes, job_.definitions)});
+    findings.push_back(
+        {claims.proof()->ordinal, claims.Describe(job_.processes, job_.definitions)});
   };
   uint64_t incomplete = tally_.unchecked;
   for (const auto& [id, claims] : groups_) add_claims(claims);

@@ -259,7 +259,8 @@ void Scramble(google::protobuf::Message& message, std::mt19937& random) {
     if (field->is_repeated() || field->real_containing_oneof() != nullptr) continue;
     if (field->cpp_type() == Field::CPPTYPE_INT32) reflection->SetInt32(&message, field, value - 1);
     if (field->cpp_type() == Field::CPPTYPE_UINT64) reflection->SetUInt64(&message, field, value);
-    if (field->cpp_type() == Field::CPPTYPE_ENUM) reflection->SetEnumValue(&message, field, random() % 12);
+    if (field->cpp_type() == Field::CPPTYPE_ENUM)
+      reflection->SetEnumValue(&message, field, random() % 12);
     if (field->cpp_type() == Field::CPPTYPE_BOOL) reflection->SetBool(&message, field, value == 0);
     if (field->message_type()) Scramble(*reflection->MutableMessage(&message, field), random);
   }
@@ -281,8 +282,9 @@ TEST(AnalysisProperty, SenselessEventsGiveAWellFormedReport) {
       proto::Event& event = *batch.add_events();
       Scramble(event, random);
       const auto* field = what->field(random() % what->field_count());
-      Scramble(i % 8 ? *event.mutable_call() : *event.GetReflection()->MutableMessage(&event, field),
-               random);
+      Scramble(
+          i % 8 ? *event.mutable_call() : *event.GetReflection()->MutableMessage(&event, field),
+          random);
     }
     Analysis analysis;
     analysis.Add(batch, absl::UnixEpoch());

@@ -44,7 +44,8 @@ const Call& CallAt(const Divergence& divergence, const Variant& variant, int ran
 std::vector<Side> GroupIntoSides(const Divergence& divergence, const Definitions& definitions) {
   std::vector<std::pair<int, const Call*>> calls;
   for (const Variant& variant : divergence.at->variants) {
-    for (const int rank : variant.ranks) calls.emplace_back(rank, &CallAt(divergence, variant, rank));
+    for (const int rank : variant.ranks)
+      calls.emplace_back(rank, &CallAt(divergence, variant, rank));
   }
   // Calls with keys go first, since one without agrees with any of them.
   std::ranges::sort(calls, {}, [](const auto& entry) {

@@ -117,7 +117,8 @@ void Communicator::Diverge(Sequence& sequence, const std::shared_ptr<Position>& 
   const Kind kind = Describe(sequence, divergence).kind();
   if (certain && !job_.tolerated.contains(kind)) {
     // A slower rank can show that the trouble began earlier than was thought.
-    std::erase_if(known, [&](const Divergence& other) { return other.at->sequence > at->sequence; });
+    std::erase_if(known,
+                  [&](const Divergence& other) { return other.at->sequence > at->sequence; });
     sequence.matcher.HaltAt(at->sequence);
   } else if (absl::c_any_of(known, [&](const Divergence& other) {
                return other.certain == certain && Describe(sequence, other).kind() == kind;
@@ -138,8 +139,8 @@ void Communicator::Witness(Divergence& divergence) {
       if (divergence.notes.contains(rank)) continue;
       const Member& member = members_[rank];
       // For a rank that is steps ahead of its peers, the cause may lie in their step.
-      divergence.notes[rank] = job_.processes.Notes(*member.who, variant.call.thread(), first_step,
-                                                    variant.call.step());
+      divergence.notes[rank] =
+          job_.processes.Notes(*member.who, variant.call.thread(), first_step, variant.call.step());
       if (member.discarded && member.discarded->sequence() == divergence.at->sequence &&
           !IsTransfer(variant.call.signature())) {
         divergence.discarded[rank] = *member.discarded;
@@ -156,8 +157,9 @@ void Communicator::Advance(Sequence& sequence) {
 
 void Communicator::NoteKeys(const Position& position) {
   const proto::Call& call = position.variants.front().call;
-  const bool shared = absl::c_all_of(
-      position.variants, [&](const Variant& variant) { return variant.call.keys() == call.keys(); });
+  const bool shared = absl::c_all_of(position.variants, [&](const Variant& variant) {
+    return variant.call.keys() == call.keys();
+  });
   if (call.keys() == 0 || call.step() < 0 || !shared || position.mismatched) return;
   if (steps_with_keys_.size() >= kMaxKeyLists) steps_with_keys_.clear();
   const auto [entry, fresh] = steps_with_keys_.try_emplace(call.keys());

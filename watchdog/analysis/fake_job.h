@@ -42,7 +42,8 @@ class FakeJob {
     // Later calls go to a communicator of exactly these ranks, in this order.
     Ranks& Join(uint64_t communicator) {
       communicator_ = communicator;
-      for (size_t i = 0; i < ranks_.size(); ++i) job_.Join(ranks_[i], communicator, i, ranks_.size());
+      for (size_t i = 0; i < ranks_.size(); ++i)
+        job_.Join(ranks_[i], communicator, i, ranks_.size());
       return *this;
     }
     Ranks& On(uint64_t communicator) {
@@ -57,9 +58,11 @@ class FakeJob {
     Ranks& Call(const proto::Signature& signature, const Keys& key = {}, const Keys& keys = {}) {
       return Each([&](int rank, proto::Event& event) {
         proto::Call& call = *event.mutable_call();
-        const bool discarded = signature.count() == 0 && !IsTransfer(signature) && !IsRagged(signature);
-        uint64_t& made = job_.made_[{rank, communicator_, IsTransfer(signature) ? signature.operation() : 0,
-                                     IsTransfer(signature) ? signature.peer() : 0}];
+        const bool discarded =
+            signature.count() == 0 && !IsTransfer(signature) && !IsRagged(signature);
+        uint64_t& made =
+            job_.made_[{rank, communicator_, IsTransfer(signature) ? signature.operation() : 0,
+                        IsTransfer(signature) ? signature.peer() : 0}];
         call.set_communicator(communicator_);
         call.set_rank(job_.rank_in_[{rank, communicator_}]);
         call.set_sequence(discarded ? made + 1 : ++made);
@@ -73,10 +76,13 @@ class FakeJob {
     }
     Ranks& AllReduce(uint64_t count = 1) { return Call(Sig(proto::ALL_REDUCE, count)); }
     Ranks& ReduceEach(const Keys& keys, bool listed = true) {
-      for (const std::string& key : keys) Call(Sig(proto::ALL_REDUCE), {key}, listed ? keys : Keys());
+      for (const std::string& key : keys)
+        Call(Sig(proto::ALL_REDUCE), {key}, listed ? keys : Keys());
       return *this;
     }
-    Ranks& ReducePacked(const Keys& keys) { return Call(Sig(proto::ALL_REDUCE, keys.size()), {}, keys); }
+    Ranks& ReducePacked(const Keys& keys) {
+      return Call(Sig(proto::ALL_REDUCE, keys.size()), {}, keys);
+    }
     Ranks& LoseRecords(int calls) {
       for (const int rank : ranks_) job_.made_[{rank, communicator_, 0, 0}] += calls;
       return *this;

@@ -30,7 +30,8 @@ bool GroupClaims::Add(Participant who, const proto::Group& group, const Proof& p
   claimants.connecting |= group.connecting();
   expected_ = group.world_size();
 
-  // Ranks may each list only their own group, as long as nobody counts on a rank that lists another.
+  // Ranks may each list only their own group, as long as nobody counts on a rank that lists
+  // another.
   bool contradicted = false;
   for (const auto& [claim, believers] : claims_) {
     if (!believers.connecting) continue;

@@ -90,8 +90,9 @@ void SequenceMatcher::VerifyUpTo(uint64_t sequence) {
     first_ = sequence + 1;
   }
   for (; first_ + history_ <= verified_; ++first_) window_.pop_front();
-  laggards_ = static_cast<int>(std::ranges::count_if(
-      members_, [&](const Member& member) { return member.expected && member.reached <= verified_; }));
+  laggards_ = static_cast<int>(std::ranges::count_if(members_, [&](const Member& member) {
+    return member.expected && member.reached <= verified_;
+  }));
 }
 
 Positions SequenceMatcher::Before(uint64_t sequence) const {

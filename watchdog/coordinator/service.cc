@@ -19,7 +19,8 @@ class CoordinatorService::Stream final
     {
       const absl::MutexLock lock(mutex_);
       if (waiting_) {
-        verdict.mutable_verified()->insert(waiting_->verified().begin(), waiting_->verified().end());
+        verdict.mutable_verified()->insert(waiting_->verified().begin(),
+                                           waiting_->verified().end());
         if (!verdict.has_report() && waiting_->has_report()) {
           verdict.mutable_report()->Swap(waiting_->mutable_report());
         }

@@ -66,7 +66,8 @@ std::string OutOfStepAdvice(const Finding& finding) {
            "This changes the gradients: the other ranks drop their batches too.";
   }
   if (CameThrough(finding, "lightning")) {
-    return "self.log(..., sync_dist=True) is a collective, so every rank must call it. For a value\n"
+    return "self.log(..., sync_dist=True) is a collective, so every rank must call it. For a "
+           "value\n"
            "that only one rank has, pass rank_zero_only=True and no sync_dist.\n"
            "This changes only what is logged, not the gradients.";
   }
@@ -78,7 +79,8 @@ std::string OutOfStepAdvice(const Finding& finding) {
     return "if one rank ran out of batches first, give every rank the same number (drop_last=True\n"
            "or a DistributedSampler), or run the loop under `with model.join():`.";
   }
-  return "make every rank run the same collectives in the same order. Look above these lines for a\n"
+  return "make every rank run the same collectives in the same order. Look above these lines for "
+         "a\n"
          "branch, a loop count or an early exit that depends on the rank or on its data.";
 }
 
@@ -97,7 +99,8 @@ std::string Advice(const Finding& finding) {
   }
   switch (finding.kind()) {
     case Finding::SIZE_MISMATCH:
-      return "pass the same number of elements on every rank. If it depends on the data, reduce the\n"
+      return "pass the same number of elements on every rank. If it depends on the data, reduce "
+             "the\n"
              "sizes with max first, and pad to that.";
     case Finding::DTYPE_MISMATCH:
       return "convert the value to one type on every rank before the call. A default, such as the\n"
@@ -105,7 +108,8 @@ std::string Advice(const Finding& finding) {
     case Finding::REDUCE_OP_MISMATCH:
       return "pass the same reduction on every rank.";
     default:
-      return "pass the same root on every rank. It names the rank that has or gets the data, which is\n"
+      return "pass the same root on every rank. It names the rank that has or gets the data, which "
+             "is\n"
              "not each caller's own rank.";
   }
 }

@@ -27,8 +27,9 @@ bool Explains(const proto::Finding& finding, const proto::Side& side, const Note
 }
 
 bool NamesGroundTruth(std::string_view name) {
-  return absl::c_any_of(std::initializer_list<std::string_view>{"gt_", "target", "box", "label", "annot"},
-                        [&](std::string_view word) { return absl::StrContainsIgnoreCase(name, word); });
+  return absl::c_any_of(
+      std::initializer_list<std::string_view>{"gt_", "target", "box", "label", "annot"},
+      [&](std::string_view word) { return absl::StrContainsIgnoreCase(name, word); });
 }
 
 // Each note reads "NAME has shape SHAPE" or "NAME". Names with one shape are said together.
@@ -41,14 +42,15 @@ std::string EmptyInputs(int rank, const std::vector<const Note*>& notes, std::st
     if (!absl::c_linear_search(names, parts.first)) names.push_back(parts.first);
     ground_truth |= NamesGroundTruth(parts.first);
   }
-  std::string sentence = absl::StrCat("Rank ", rank, "'s batch", when,
-                                      ground_truth ? " had no ground truth:" : " had empty inputs:");
+  std::string sentence =
+      absl::StrCat("Rank ", rank, "'s batch", when,
+                   ground_truth ? " had no ground truth:" : " had empty inputs:");
   for (const auto& [shape, names] : by_shape) {
     const bool one = names.size() == 1;
-    absl::StrAppend(&sentence, " ", ListPhrase(names),
-                    shape.empty() ? (one ? " is empty" : " are empty")
-                                  : (one ? " has shape " : " have shape "),
-                    shape, ";");
+    absl::StrAppend(
+        &sentence, " ", ListPhrase(names),
+        shape.empty() ? (one ? " is empty" : " are empty") : (one ? " has shape " : " have shape "),
+        shape, ";");
   }
   sentence.back() = '.';
   return sentence;
@@ -78,8 +80,9 @@ std::vector<std::string> CauseSentences(const proto::Finding& finding) {
     }
   }
   const auto when = [&](const Note& note) {
-    return note.step() == finding.step() || note.step() < 0 ? ""
-                                                            : absl::StrCat(" at step ", note.step());
+    return note.step() == finding.step() || note.step() < 0
+               ? ""
+               : absl::StrCat(" at step ", note.step());
   };
   std::vector<std::string> sentences;
   for (auto& [rank, notes] : by_rank) {

@@ -33,11 +33,11 @@ absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem
   if (error) return absl::ErrnoToStatus(error.value(), "cannot create " + folder.string());
 
   std::string json;
-  absl::Status status = google::protobuf::json::MessageToJsonString(
-      report, &json,
-      {.add_whitespace = true,
-       .always_print_fields_with_no_presence = true,
-       .preserve_proto_field_names = true});
+  absl::Status status =
+      google::protobuf::json::MessageToJsonString(report, &json,
+                                                  {.add_whitespace = true,
+                                                   .always_print_fields_with_no_presence = true,
+                                                   .preserve_proto_field_names = true});
   if (status.ok()) status = Replace(folder / "report.json", json);
   status.Update(Replace(folder / "report.txt", RenderText(report, Colour::kOff)));
   return status;

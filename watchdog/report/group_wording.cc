@@ -26,10 +26,11 @@ void ExplainGroupMismatch(proto::Finding& finding) {
   finding.set_summary(absl::StrCat("ranks disagree on ",
                                    listed ? "a group's members: " : "a communicator's size: ",
                                    Claim(finding.sides(1)), " where ", Claim(finding.sides(0))));
-  finding.set_advice(
-      listed ? "every rank must call new_group for every group, with the same members and in the same\n"
-               "order, even for a group that it is not in."
-             : "pass the same number of ranks everywhere. Check what the launcher tells each process.");
+  finding.set_advice(listed ? "every rank must call new_group for every group, with the same "
+                              "members and in the same\n"
+                              "order, even for a group that it is not in."
+                            : "pass the same number of ranks everywhere. Check what the launcher "
+                              "tells each process.");
 }
 
 }  // namespace rankwatch

@@ -57,7 +57,8 @@ void ExplainMissingKeys(Finding& finding) {
   const Side* first = nullptr;
   bool alike = true;
   for (const Side& side : finding.sides()) {
-    const bool measured_against = &side == &finding.sides(0) && finding.basis() != Finding::ALL_INVOLVED;
+    const bool measured_against =
+        &side == &finding.sides(0) && finding.basis() != Finding::ALL_INVOLVED;
     if (side.missing_keys().empty() || measured_against) continue;
     if (first == nullptr) first = &side;
     alike &= absl::c_equal(side.missing_keys(), first->missing_keys());
@@ -78,11 +79,12 @@ void ExplainMissingKeys(Finding& finding) {
   }
   if (finding.has_steps_with_all_keys()) {
     const proto::StepRange& steps = finding.steps_with_all_keys();
-    finding.add_explanation(absl::StrCat(
-        "Every rank had all ", Count(finding.sides(0).keys_size(), "key"),
-        steps.first() == steps.last() ? absl::StrCat(" at step ", steps.last())
-                                      : absl::StrCat(" in steps ", steps.first(), "-", steps.last()),
-        "."));
+    finding.add_explanation(
+        absl::StrCat("Every rank had all ", Count(finding.sides(0).keys_size(), "key"),
+                     steps.first() == steps.last()
+                         ? absl::StrCat(" at step ", steps.last())
+                         : absl::StrCat(" in steps ", steps.first(), "-", steps.last()),
+                     "."));
   }
   finding.set_advice(MissingKeysAdvice(finding));
 }
@@ -111,9 +113,9 @@ void ExplainKeyMismatch(Finding& finding) {
     const auto key = [](const Side& side) {
       return LastCall(side).key().empty() ? "other keys" : LastCall(side).key();
     };
-    finding.set_summary(absl::StrCat(RanksDo(odd.ranks(), "reduces ", "reduce "), key(odd), " where ",
-                                     RanksDo(usual.ranks(), "reduces ", "reduce "), key(usual),
-                                     AtStep(finding)));
+    finding.set_summary(absl::StrCat(RanksDo(odd.ranks(), "reduces ", "reduce "), key(odd),
+                                     " where ", RanksDo(usual.ranks(), "reduces ", "reduce "),
+                                     key(usual), AtStep(finding)));
   }
   finding.set_advice(absl::StrCat(
       "calls are paired by their order, not by key. Loop over sorted keys, or reduce them in\n"

@@ -81,7 +81,9 @@ std::string Capitalised(std::string text) {
 std::string NameOf(proto::Operation operation) {
   return absl::AsciiStrToLower(proto::Operation_Name(operation));
 }
-std::string NameOf(proto::DataType type) { return absl::AsciiStrToLower(proto::DataType_Name(type)); }
+std::string NameOf(proto::DataType type) {
+  return absl::AsciiStrToLower(proto::DataType_Name(type));
+}
 std::string NameOf(proto::Reduction reduction) {
   return absl::AsciiStrToLower(proto::Reduction_Name(reduction));
 }
@@ -91,7 +93,8 @@ std::string CallPhrase(const proto::ShownCall& call) {
   std::string text = NameOf(signature.operation());
   if (signature.operation() == proto::BARRIER) return text;
   absl::StrAppend(&text, " ", NameOf(signature.data_type()), "[", Extent(signature), "]");
-  if (signature.reduction() > proto::SUM) absl::StrAppend(&text, " ", NameOf(signature.reduction()));
+  if (signature.reduction() > proto::SUM)
+    absl::StrAppend(&text, " ", NameOf(signature.reduction()));
   switch (signature.operation()) {
     case proto::BROADCAST:
     case proto::SCATTER:

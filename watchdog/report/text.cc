@@ -112,11 +112,14 @@ void AddCalls(const Finding& finding, int columns, Page& page) {
   };
   add_row("", heading, false, kBold);
   for (const auto& [sequence, cells] : rows) {
-    add_row(absl::StrCat(sequence == last ? "> #" : "  #", sequence), cells, sequence == last, kPlain);
+    add_row(absl::StrCat(sequence == last ? "> #" : "  #", sequence), cells, sequence == last,
+            kPlain);
   }
   if (finding.sides_size() > columns) {
     page.Add(absl::StrCat("  and ", Count(finding.sides_size() - columns, "other call"),
-                          ", which report.json lists"), kDim).EndLine();
+                          ", which report.json lists"),
+             kDim)
+        .EndLine();
   }
   page.EndParagraph();
 }
@@ -176,9 +179,10 @@ std::string RenderText(const proto::Report& report, Colour colour) {
   for (const Finding& finding : report.findings()) {
     absl::StrAppend(&text, RenderFinding(finding, colour), "\n");
   }
-  absl::StrAppend(&text, "Job ", Printable(report.job()), ": ", RenderTotals(report), ".\n",
-                  "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
-                  "NCCL that is\nlinked statically or called through dlsym or ctypes.\n");
+  absl::StrAppend(
+      &text, "Job ", Printable(report.job()), ": ", RenderTotals(report), ".\n",
+      "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
+      "NCCL that is\nlinked statically or called through dlsym or ctypes.\n");
   return text;
 }
 

@@ -23,16 +23,18 @@ void ExplainBlame(Finding& finding) {
   }
   if (finding.severity() != Finding::ERROR || finding.kind() == Finding::GROUP_MISMATCH) return;
   if (finding.basis() == Finding::EARLIER_ORDER && !finding.has_steps_with_all_keys()) {
-    finding.add_explanation(absl::StrCat(Capitalised(RanksDo(finding.culprits(), "left its", "left their")),
-                                         " own earlier order of calls."));
+    finding.add_explanation(
+        absl::StrCat(Capitalised(RanksDo(finding.culprits(), "left its", "left their")),
+                     " own earlier order of calls."));
   } else if (finding.basis() == Finding::ALL_INVOLVED) {
     finding.add_explanation("No majority and no earlier order of calls shows which side is right.");
   }
 }
 
 std::string UpdateSentence(const proto::Update& update) {
-  return absl::StrCat("The weights were last updated at step ", update.step(),
-                      update.checked() ? "." : ", unchecked, so they may include this call's result.");
+  return absl::StrCat(
+      "The weights were last updated at step ", update.step(),
+      update.checked() ? "." : ", unchecked, so they may include this call's result.");
 }
 
 }  // namespace
@@ -41,7 +43,8 @@ void Explain(proto::Report& report) {
   for (Finding& finding : *report.mutable_findings()) {
     if (finding.sides().empty()) continue;
     finding.clear_explanation();
-    for (std::string& sentence : CauseSentences(finding)) finding.add_explanation(std::move(sentence));
+    for (std::string& sentence : CauseSentences(finding))
+      finding.add_explanation(std::move(sentence));
     if (finding.kind() == Finding::KEY_MISMATCH) {
       ExplainKeyMismatch(finding);
     } else if (finding.kind() == Finding::GROUP_MISMATCH) {
@@ -50,7 +53,8 @@ void Explain(proto::Report& report) {
       ExplainCallMismatch(finding);
     }
     ExplainBlame(finding);
-    const bool first_error = &finding == &report.findings(0) && finding.severity() == Finding::ERROR;
+    const bool first_error =
+        &finding == &report.findings(0) && finding.severity() == Finding::ERROR;
     if (first_error && report.has_last_update() && report.stopped()) {
       finding.add_explanation(UpdateSentence(report.last_update()));
     }

@@ -1,0 +1,33 @@
+import functools
+import subprocess
+
+import pytest
+
+from tests.harness import PREFIX, ROOT, Shell
+from tools.dev.bazel import TRIPLE, include_folders
+from tools.dev.environments import environment
+
+
+@pytest.fixture
+def shell(tmp_path):
+    shell = Shell(tmp_path)
+    yield shell
+    shell.close()
+
+
+@pytest.fixture(scope="session")
+def program(tmp_path_factory):
+    """Compiles tests/programs/NAME.c against the installed files."""
+    folder = tmp_path_factory.mktemp("programs")
+    host = PREFIX / "lib/rankwatch/host"
+
+    @functools.lru_cache(maxsize=None)
+    def build(name, *flags):
+        built = folder / f"{name}{len(list(folder.iterdir()))}"
+        command = [environment("build") / f"bin/{TRIPLE}-gcc", "-g", "-O1", ROOT / f"tests/programs/{name}.c"]
+        command += [f"-I{path}" for path in [PREFIX / "include", *include_folders()]]
+        command += [f"-L{host}", f"-L{PREFIX / 'lib'}", f"-Wl,-rpath,{host}:{PREFIX / 'lib'}"]
+        subprocess.run([*command, *flags, "-lnccl", "-pthread", "-o", built], check=True)
+        return built
+
+    return build

@@ -1,0 +1,52 @@
+/* A plain NCCL program with one rank per argument. An argument lists that rank's calls, each as
+ * NAME[:COUNT[:TYPE[:REDUCTION[:ROOT_OR_PEER]]]] in NCCL's numbers. "(" and ")" make a group, "say"
+ * prints a line, and "wait" waits for the file named by $RELEASE. */
+
+#include <string.h>
+
+#include "ranks.h"
+
+static double in[4096], out[4096];
+
+static void Call(const char* word, int rank, ncclComm_t comm) {
+  int numbers[4] = {1, ncclFloat, ncclSum, 0};
+  const char* field = word;
+  for (int i = 0; i < 4 && (field = strchr(field, ':')) != NULL; ++i) {
+    numbers[i] = (int)strtol(++field, NULL, 10);
+  }
+  const size_t n = numbers[0];
+  const ncclDataType_t type = (ncclDataType_t)numbers[1];
+  const ncclRedOp_t op = (ncclRedOp_t)numbers[2];
+  const int peer = numbers[3];
+#define IS(name) (strcspn(word, ":") == strlen(name) && strncmp(word, name, strlen(name)) == 0)
+  if (IS("all_reduce")) MUST(ncclAllReduce(in, out, n, type, op, comm, NULL));
+  if (IS("reduce")) MUST(ncclReduce(in, out, n, type, op, peer, comm, NULL));
+  if (IS("reduce_scatter")) MUST(ncclReduceScatter(in, out, n, type, op, comm, NULL));
+  if (IS("broadcast")) MUST(ncclBroadcast(in, out, n, type, peer, comm, NULL));
+  if (IS("bcast")) MUST(ncclBcast(out, n, type, peer, comm, NULL));
+  if (IS("all_gather")) MUST(ncclAllGather(in, out, n, type, comm, NULL));
+  if (IS("all_to_all")) MUST(ncclAlltoAll(in, out, n, type, comm, NULL));
+  if (IS("gather")) MUST(ncclGather(in, out, n, type, peer, comm, NULL));
+  if (IS("scatter")) MUST(ncclScatter(in, out, n, type, peer, comm, NULL));
+  if (IS("send")) MUST(ncclSend(in, n, type, peer, comm, NULL));
+  if (IS("recv")) MUST(ncclRecv(out, n, type, peer, comm, NULL));
+  if (IS("refused") && ncclBcast(out, n, type, -1, comm, NULL) != ncclInvalidArgument) exit(4);
+  if (IS("(")) MUST(ncclGroupStart());
+  if (IS(")")) MUST(ncclGroupEnd());
+  if (IS(")simulate")) MUST(ncclGroupSimulateEnd(NULL));
+  if (IS("say")) printf("rank %d got here\n", rank);
+  const char* release = getenv("RELEASE");
+  while (IS("wait") && release != NULL && access(release, F_OK) != 0) usleep(1000);
+}
+
+int main(int argc, char** argv) {
+  ncclUniqueId id;
+  ncclComm_t comm = NULL;
+  const int rank = ForkRanks(argc - 1, &id);
+  MUST(ncclCommInitRank(&comm, argc - 1, id, rank));
+  for (char* word = strtok(argv[rank + 1], " "); word != NULL; word = strtok(NULL, " ")) {
+    Call(word, rank, comm);
+  }
+  MUST(ncclCommDestroy(comm));
+  return 0;
+}

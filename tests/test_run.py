@@ -1,0 +1,198 @@
+"""`rankwatch run` as a command: its flags, statuses, files, signals and terminal."""
+
+import json
+import os
+import pty
+import select
+import shutil
+import signal
+import subprocess
+import sys
+import termios
+
+import pytest
+
+from tests.harness import LIMIT_SECONDS, PREFIX, STOPPED, wait_until
+
+WRONG_REDUCTION = ["all_reduce:1:7:0 say", "all_reduce:1:7:2 say"]
+HANG = ["all_reduce:1 wait", "all_reduce:2 wait"]
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["run", "--chek=op", "--", "true"], "--chek"),
+        (["run", "--check=often", "--", "true"], "often"),
+        (["run", "--stop-on=KEY_MISMATCH,TYPO", "--", "true"], "'TYPO'"),
+        (["run", "--stop-on", "", "--", "true"], "--stop-on"),
+        (["run", "--coordinator=nowhere", "--", "true"], "HOST:PORT"),
+        (["run"], "no command"),
+        (["run", "--"], "no command"),
+        (["run", "--", "no-such-command"], "no such command"),
+        (["run", "--", "./"], "Is a directory"),
+        (["run", "--out=/proc/out", "--", "true"], "cannot write to /proc/out"),
+        (["run", "--out=/dev/null", "--", "true"], "cannot write to /dev/null"),
+        (["walk"], "walk"),
+        ([], "name a command"),
+        (["coordinator", "--listen=0.0.0.0:0"], "--insecure"),
+        (["coordinator", "--listen=127.0.0.1:0", "--state-dir=/proc/state"], "cannot write"),
+        (["analyze", "nothing"], "cannot read nothing"),
+        (["analyze", "/proc/self/status"], "not a rankwatch trace"),
+    ],
+)
+def test_wrong_usage_gets_one_line(shell, words, cause):
+    assert cause in shell.run("rankwatch", *words).refusal()
+    assert not (shell.folder / "rankwatch-out").exists()
+
+
+def test_flags_are_also_variables(shell, program):
+    assert "often" in shell.run("rankwatch", "run", "--", "true", RANKWATCH_CHECK="often").refusal()
+    command = ["rankwatch", "run", "--", program("scripted"), *WRONG_REDUCTION]
+    result = shell.run(*command, RANKWATCH_OUT="out", RANKWATCH_STOP_ON="none", RANKWATCH_JOB="named")
+    assert (result.status, result.report["job"]) == (0, "named")
+
+
+@pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -KILL $$", 137)])
+def test_status_is_passed_on(shell, script, status):
+    assert shell.watch("sh", "-c", script).status == status
+
+
+def test_arguments_reach_the_command_unchanged(shell):
+    words = ["--help", "--", "", "a b", "[x,y]", "--out=$HOME", "run", "demo"]
+    assert shell.watch("printf", r"%s\n", *words).stdout.split("\n")[:-1] == words
+
+
+def test_job_with_no_rank_says_what_may_hide_them(shell):
+    result = shell.run("rankwatch", "run", "--", "echo", "hello")
+    assert result.stdout == "hello\n"
+    assert "saw no rank" in result.stderr
+    assert "linked statically" in result.stderr
+    [out] = (shell.folder / "rankwatch-out").iterdir()
+    assert json.loads((out / "report.json").read_text())["format"] == 1
+
+
+def test_earlier_runs_are_kept(shell):
+    out = shell.folder / "out"
+    out.mkdir()
+    (out / "notes.txt").write_text("mine")
+    for job in ("first", "second", "third"):
+        shell.watch("true", flags=[f"--job={job}"])
+    shell.watch("no-such-command")
+    for folder, job in {".": "third", "previous": "second", "previous/1": "first"}.items():
+        assert json.loads((out / folder / "report.json").read_text())["job"] == job
+        assert len(list((out / folder / "trace").iterdir())) == 1
+    assert (out / "notes.txt").read_text() == "mine"
+
+
+def test_out_folder_of_a_live_run_is_refused(shell):
+    shell.start_watching("sh", "-c", "echo started; exec sleep 1000").wait_for("started")
+    assert "in use" in shell.watch("true").refusal()
+
+
+def test_stop_on_none_only_observes(shell, program):
+    job = shell.start_watching(
+        program("scripted"),
+        *(f"{calls} wait" for calls in WRONG_REDUCTION),
+        flags=["--stop-on=none", "--check=op"],
+        RELEASE="go",
+    )
+    job.wait_for("REDUCE_OP_MISMATCH")
+    job.wait_for("got here", count=2)
+    wait_until((shell.folder / "out/report.json").exists, "the report")
+    (shell.folder / "go").touch()
+    result = job.finish()
+    assert (result.status, result.report["findings"][0]["severity"]) == (0, "ERROR")
+    assert result.stderr.count("REDUCE_OP_MISMATCH") == 1
+
+
+def test_stop_on_list_lets_other_kinds_pass(shell, program):
+    flags = ["--stop-on=size_mismatch,OP_MISMATCH", "--check=op"]
+    result = shell.watch(program("scripted"), *WRONG_REDUCTION, flags=flags)
+    assert (result.status, result.report["stopped"], result.stdout.count("got here")) == (STOPPED, False, 2)
+
+    result = shell.watch(program("scripted"), *map(" ".join, zip(WRONG_REDUCTION, HANG)), flags=flags, RELEASE="never")
+    assert [finding["kind"] for finding in result.report["findings"]] == ["REDUCE_OP_MISMATCH", "SIZE_MISMATCH"]
+    assert result.report["stopped"]
+
+
+def test_stopping_leaves_nothing_running(shell, program):
+    script = 'trap "" TERM; (setsid sleep 1000 &); "$@"; sleep 1000'
+    shell.watch("sh", "-c", script, "sh", program("scripted"), *HANG, RELEASE="never").error("SIZE_MISMATCH", [0, 1])
+    assert shell.processes() == []
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"])
+def test_signals_are_passed_on(shell, name):
+    code = f"import signal as s; s.pthread_sigmask(0, [s.{name}]); print('up', flush=True); exit(s.sigwait([s.{name}]))"
+    job = shell.start_watching(sys.executable, "-c", code)
+    job.wait_for("up")
+    job.process.send_signal(getattr(signal, name))
+    assert job.finish().status == getattr(signal, name)
+
+
+def test_job_outlives_a_killed_agent(shell, program):
+    calls = "all_reduce wait all_reduce say"
+    job = shell.start_watching(program("scripted"), calls, calls, flags=["--check=op"], RELEASE="go")
+    job.wait_for("watching 2 of 2")
+    job.process.kill()
+    job.process.wait()
+    (shell.folder / "go").touch()
+    wait_until(lambda: job.output().count("got here") == 2, "the ranks to finish")
+
+
+def test_installation_may_be_moved_to_a_path_with_a_space(shell, program):
+    moved = shutil.copytree(PREFIX, shell.folder / "my tools", symlinks=True)
+    result = shell.run(moved / "bin/rankwatch", "run", "--out=out", "--", program("scripted"), *HANG)
+    result.error("SIZE_MISMATCH", [0, 1])
+    libraries = subprocess.check_output(["ldd", moved / "bin/rankwatch", moved / "bin/rankwatch-train"], text=True)
+    paths = [line.split("=> ")[1] for line in libraries.splitlines() if "=> " in line]
+    assert [path for path in paths if not path.startswith((str(moved), "/lib", "/usr/lib"))] == []
+
+
+class Terminal:
+    """`rankwatch run` in the foreground of a terminal."""
+
+    def __init__(self, shell, *command):
+        self.master, self.slave = pty.openpty()
+        self.screen = b""
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", "rankwatch", "run", "--out=out", "--", *command],
+            cwd=shell.folder,
+            env={**shell.env, "TERM": "xterm", "NO_COLOR": "", "RELEASE": "never"},
+            stdin=self.slave,
+            stdout=self.slave,
+            stderr=self.slave,
+        )
+
+    def wait_for(self, text):
+        while text not in self.screen:
+            assert select.select([self.master], [], [], LIMIT_SECONDS)[0], self.screen
+            self.screen += os.read(self.master, 4096)
+
+
+def test_command_has_the_terminal_and_gets_ctrl_c_once(shell):
+    code = """
+import signal as s, sys
+s.pthread_sigmask(s.SIG_BLOCK, [s.SIGINT, s.SIGUSR1])
+print("typed", input(), sys.stdout.isatty())
+print("first", s.sigwait([s.SIGINT]).name)
+print("next", s.sigwait([s.SIGINT, s.SIGUSR1]).name, "end")
+"""
+    terminal = Terminal(shell, sys.executable, "-c", code)
+    os.write(terminal.master, b"hello\n")
+    terminal.wait_for(b"typed hello True")
+    os.write(terminal.master, b"\x03")
+    terminal.wait_for(b"first SIGINT")
+    terminal.process.send_signal(signal.SIGUSR1)
+    terminal.wait_for(b" end")
+    assert b"next SIGUSR1" in terminal.screen
+    assert terminal.process.wait(LIMIT_SECONDS) == 0
+
+
+def test_report_is_in_colour_and_the_terminal_is_restored(shell, program):
+    terminal = Terminal(shell, "sh", "-c", 'stty -echo; exec "$@"', "sh", program("scripted"), *HANG)
+    terminal.wait_for(b"report.txt")
+    assert terminal.process.wait(LIMIT_SECONDS) == STOPPED
+    assert b"\033[1;31merror: " in terminal.screen
+    assert termios.tcgetattr(terminal.slave)[3] & termios.ECHO
+    assert "\033" not in (shell.folder / "out/report.txt").read_text()
