@@ -72,6 +72,7 @@ enum class Type : uint32_t {
   kCall,
   kMark,
   kNote,
+  kGroup,
 };
 
 // Fields that name an enum of proto/events.proto hold its numbers. Times are CLOCK_MONOTONIC.
@@ -79,7 +80,7 @@ enum class Type : uint32_t {
 enum class DefinitionKind : uint32_t {
   kKeys,        // Keys, each ended by NUL.
   kNativeSite,  // The object's path and a decimal offset, each ended by NUL.
-  kSourceSite,  // File, decimal line and function, each ended by NUL.
+  kSourceSite,  // File, decimal line, function and optionally via and rank test, likewise.
 };
 
 // Followed by the text. `id` is a hash of the text, so it is the same in every process.
@@ -96,6 +97,16 @@ struct Join {
   int32_t rank;
   int32_t size;
   uint32_t local_rank;  // Which of the process's ranks this is.
+};
+
+// Followed by one i32 for each member.
+struct Group {
+  uint64_t time_ns;
+  uint64_t id;
+  uint64_t site;
+  int32_t rank;
+  int32_t world_size;
+  int64_t connecting;
 };
 
 struct Leave {
@@ -136,9 +147,12 @@ struct Call {
   uint8_t key_origin;
   uint8_t discarded;
   uint8_t dimensions;  // Zero if the shape is unknown.
-  uint16_t reserved;
+  uint8_t keys_remembered;
+  uint8_t reserved;
   uint32_t shape[4];
 };
+
+static_assert(sizeof(Call) == 104, "collectives/python packs this by hand");
 
 struct Mark {
   uint64_t time_ns;

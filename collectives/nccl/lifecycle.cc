@@ -4,9 +4,11 @@
 #include <nccl.h>
 #pragma GCC visibility pop
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <optional>
 
 #include "collectives/nccl/describe.h"
@@ -33,17 +35,25 @@ Registry* RegistryForNew() {
   return nullptr;
 }
 
+bool RecordedByHook(const recorder::Session& session, const void* caller) {
+  Dl_info object = {};
+  return session.hook_has_pytorch && dladdr(caller, &object) != 0 &&
+         std::strstr(object.dli_fname, "/libtorch") != nullptr;
+}
+
 Communicator JoinNew(Registry& registry, uint64_t id, int rank, int size) {
   const uint32_t local_rank = registry.ChooseLocalRank(id);
   return {id, local_rank, recorder::Join(registry.session(), id, rank, size, local_rank), size};
 }
 
-// The rank joins before NCCL is called, which never returns if the ranks disagree.
+// The rank joins before NCCL is called, which never returns if the ranks disagree. Inlined so
+// that the return address is that of the NCCL entry point.
 template <typename Forward>
-ncclResult_t Create(const ncclUniqueId* id, int rank, int size, ncclComm_t* result,
+[[gnu::always_inline]] inline ncclResult_t Create(const ncclUniqueId* id, int rank, int size, ncclComm_t* result,
                     Forward forward) {
   Registry* registry = RegistryForNew();
   if (registry == nullptr || id == nullptr || result == nullptr) return forward();
+  if (RecordedByHook(registry->session(), __builtin_return_address(0))) return forward();
   const Communicator communicator = JoinNew(*registry, IdOf(*id), rank, size);
   const ncclResult_t status = forward();
   if (Accepted(status) && *result != nullptr) {

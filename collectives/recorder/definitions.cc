@@ -21,6 +21,13 @@ std::string_view WithNul(const char* text) {
   return {text, std::strlen(text) + 1};
 }
 
+uint64_t IdOf(uint64_t hash, DefinitionKind kind) { return Mix(hash, static_cast<uint64_t>(kind)) | 1; }
+
+std::atomic<uint64_t>& SlotOf(Session& session, uint64_t id) {
+  return session.defined[(id >> 1) % std::size(session.defined)];
+}
+
+// Joins the fields only if they are new.
 uint64_t Define(Session& session, DefinitionKind kind, std::span<const char* const> fields) {
   uint64_t hash = Hash("");
   size_t bytes = 0;
@@ -28,20 +35,13 @@ uint64_t Define(Session& session, DefinitionKind kind, std::span<const char* con
     hash = Hash(WithNul(field), hash);
     bytes += WithNul(field).size();
   }
-  const uint64_t id = Mix(hash, static_cast<uint64_t>(kind)) | 1;
-  std::atomic<uint64_t>& defined = session.defined[(id >> 1) % std::size(session.defined)];
-  if (defined.load(std::memory_order_acquire) == id) return id;
-
-  // A text that is too long to record can still be compared by its id.
-  if (bytes + sizeof(journal::Definition) > journal::kMaxPayloadBytes) return id;
+  const uint64_t id = IdOf(hash, kind);
+  if (SlotOf(session, id).load(std::memory_order_acquire) == id) return id;
   auto* text = static_cast<char*>(std::malloc(bytes + 1));
   if (text == nullptr) return id;
   char* end = text;
   for (const char* field : fields) end += WithNul(field).copy(end, bytes);
-  if (session.journal.Append(journal::Type::kDefinition, journal::Definition{id, kind},
-                             {text, bytes})) {
-    defined.store(id, std::memory_order_release);
-  }
+  DefineText(session, kind, {text, bytes});
   std::free(text);
   return id;
 }
@@ -65,6 +65,16 @@ uint64_t DefineAddress(Session& session, const void* address) {
 }
 
 }  // namespace
+
+uint64_t DefineText(Session& session, DefinitionKind kind, std::string_view text) {
+  const uint64_t id = IdOf(Hash(text), kind);
+  // A text that is too long to record can still be compared by its id.
+  if (text.size() + sizeof(journal::Definition) <= journal::kMaxPayloadBytes &&
+      session.journal.Append(journal::Type::kDefinition, journal::Definition{id, kind}, text)) {
+    SlotOf(session, id).store(id, std::memory_order_release);
+  }
+  return id;
+}
 
 uint64_t DefineKeys(Session& session, std::span<const char* const> keys) {
   return Define(session, DefinitionKind::kKeys, keys);

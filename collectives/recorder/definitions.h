@@ -6,10 +6,14 @@
 
 #include <cstdint>
 #include <span>
+#include <string_view>
 
 #include "collectives/recorder/session.h"
 
 namespace rankwatch::recorder {
+
+// `text` is as in journal::Definition.
+uint64_t DefineText(Session& session, journal::DefinitionKind kind, std::string_view text);
 
 // A single key is a list of one.
 uint64_t DefineKeys(Session& session, std::span<const char* const> keys);

@@ -72,7 +72,7 @@ void RecordDevice(Session& session, MemberId member, int gpu) {
   if (Find(session, member)) session.journal.Append(Type::kDevice, journal::Device{member, gpu});
 }
 
-uint64_t RecordCall(Session& session, Call call, std::span<const uint64_t> counts) {
+uint64_t RecordCall(Session& session, Call call, std::string_view counts) {
   Member* member = Find(session, call.member);
   if (member == nullptr) return 0;
   ThreadState& thread = ThreadState::Get();
@@ -80,8 +80,7 @@ uint64_t RecordCall(Session& session, Call call, std::span<const uint64_t> count
   call.thread = thread.id();
   call.step = thread.step();
   if (call.sequence == 0) call.sequence = NextSequence(*member, call);
-  const std::string_view trailer(reinterpret_cast<const char*>(counts.data()), counts.size_bytes());
-  return session.journal.Append(Type::kCall, call, trailer) ? call.sequence : 0;
+  return session.journal.Append(Type::kCall, call, counts) ? call.sequence : 0;
 }
 
 void Await(Session& session, MemberId id, uint64_t sequence) {

@@ -4,7 +4,6 @@
 #define COLLECTIVES_RECORDER_RECORDER_H_
 
 #include <cstdint>
-#include <span>
 #include <string_view>
 
 #include "collectives/journal/format.h"
@@ -24,7 +23,7 @@ void RecordDevice(Session& session, MemberId member, int gpu);
 
 // Fills in the call's time, thread and step, and its sequence number unless it has one. Returns
 // that number, or zero if the agent will not see the call. `counts` is as in journal::Call.
-uint64_t RecordCall(Session& session, Call call, std::span<const uint64_t> counts = {});
+uint64_t RecordCall(Session& session, Call call, std::string_view counts = {});
 
 // Makes this thread's next gate wait until the member's collectives are verified up to `sequence`.
 void Await(Session& session, MemberId member, uint64_t sequence);

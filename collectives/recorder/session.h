@@ -52,6 +52,7 @@ struct Session {
 
   Settings settings;
   journal::Writer journal;
+  std::atomic<bool> hook_has_pytorch;
 
   pthread_mutex_t members_mutex;  // Held to take or free a slot.
   std::atomic<uint32_t> member_slots_used;

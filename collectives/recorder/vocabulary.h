@@ -20,8 +20,6 @@ enum Operation : uint8_t {
   kReceive,
 };
 
-enum KeyOrigin : uint8_t { kExplicitKeys = 0 };
-
 enum MarkKind : uint32_t {
   kStepMark = 1,
   kCheckedUpdate,

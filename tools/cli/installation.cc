@@ -35,6 +35,8 @@ absl::StatusOr<std::map<std::string, std::string>> PreloadEnvironment() {
     add("LD_PRELOAD", library.filename(), kFirst);
     add("LD_LIBRARY_PATH", library.parent_path(), kLast);
   }
+  add("PYTHONPATH", Prefix() / "lib/rankwatch/python", kFirst);
+  variables["PYTHONPATH"].insert(0, (Prefix() / "lib/rankwatch/python-boot:").string());
   // AddressSanitizer would refuse to start behind a preloaded library.
   add("ASAN_OPTIONS", "verify_asan_link_order=0", kFirst);
   return variables;

@@ -28,8 +28,8 @@ namespace fs = std::filesystem;
 constexpr std::string_view kNoRanks =
     "saw no rank, so nothing was checked. Ranks are hidden if NCCL is linked statically or called "
     "through dlsym or ctypes, if they run on another machine, in a container or as another user, "
-    "or if a launcher clears LD_PRELOAD. Put `rankwatch run --` directly before the program that "
-    "starts them on each machine";
+    "if a script replaces LD_PRELOAD or PYTHONPATH, or if Python runs with -I, -E or -S. Put "
+    "`rankwatch run --` directly before the program that starts them on each machine";
 
 // Tells the user, and keeps the report files up to date.
 class Reporter final : public Agent::Observer {
@@ -100,6 +100,7 @@ int Run(const RunOptions& options) {
   if (!trace.ok()) return Refuse(trace.status().message());
 
   (*environment)["RANKWATCH_AGENT"] = journals->address();
+  (*environment)["RANKWATCH_INFER_KEYS"] = options.keys;
   (*environment)["RANKWATCH_GATE"] = options.stop_on.empty() ? "async" : options.check;
   if (const absl::Status status = command.Start(options.command, *environment); !status.ok()) {
     return Refuse(status.message());

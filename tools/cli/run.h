@@ -13,6 +13,7 @@ struct RunOptions {
   std::vector<std::string> command;
   std::string out;  // Empty for a new folder under rankwatch-out/.
   std::string check = "step";
+  std::string keys = "on";
   std::set<proto::Finding::Kind> stop_on;
   std::string coordinator;  // Empty for one inside this process.
   std::string job;          // Empty for a name that no other job has.

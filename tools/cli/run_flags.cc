@@ -56,6 +56,9 @@ struct RunFlags {
     if (options.check != "step" && options.check != "op" && options.check != "async") {
       return Refuse(absl::StrCat("--check: '", options.check, "' is not step, op or async"));
     }
+    if (options.keys != "on" && options.keys != "warn" && options.keys != "off") {
+      return Refuse(absl::StrCat("--keys: '", options.keys, "' is not on, warn or off"));
+    }
     if (!options.coordinator.empty() && !CheckAddress(options.coordinator).empty()) {
       return Refuse("--coordinator: " + CheckAddress(options.coordinator));
     }
@@ -82,6 +85,8 @@ void AddRun(CLI::App& app, int& status) {
   add("--check", flags->options.check, "step|op|async", "RANKWATCH_CHECK",
       "When a rank waits for its calls to be verified: before each update, before each call, or "
       "never");
+  add("--keys", flags->options.keys, "on|warn|off", "RANKWATCH_KEYS",
+      "Whether keys inferred from PyTorch code can stop a job, only warn, or are not looked for");
   add("--stop-on", flags->stop_on, "errors|none|KIND,...", "RANKWATCH_STOP_ON",
       "Which errors stop the job; with none, no rank is ever held or signalled");
   add("--coordinator", flags->options.coordinator, "HOST:PORT", "RANKWATCH_COORDINATOR",

@@ -45,6 +45,10 @@ def install(prefix: Path) -> None:
     headers.mkdir(parents=True, exist_ok=True)
     for header in [ROOT / "collectives/recorder/rankwatch.h", *(ROOT / "collectives/communicator").glob("*.h")]:
         shutil.copyfile(header, headers / header.name)
+    for source, name in (("rankwatch", "python/rankwatch"), ("boot", "python-boot")):
+        shutil.rmtree(prefix / "lib/rankwatch" / name, ignore_errors=True)
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(ROOT / "collectives/python" / source, prefix / "lib/rankwatch" / name, ignore=ignored)
     shutil.copyfile(ROOT / "NOTICE", prefix / "lib/rankwatch/NOTICE")
 
 

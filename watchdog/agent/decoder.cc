@@ -25,6 +25,14 @@ std::vector<std::string> Fields(std::string_view text) {
   return fields;
 }
 
+template <typename Number>
+void CopyNumbers(std::string_view bytes, google::protobuf::RepeatedField<Number>& numbers) {
+  for (Number number; bytes.size() >= sizeof number; bytes.remove_prefix(sizeof number)) {
+    std::memcpy(&number, bytes.data(), sizeof number);
+    numbers.Add(number);
+  }
+}
+
 }  // namespace
 
 template <typename Record>
@@ -45,6 +53,7 @@ std::optional<proto::Event> Decoder::Decode(const journal::Entry& entry) {
   switch (entry.type) {
     case kDefinition: return DecodeAs<journal::Definition>(entry.payload);
     case kJoin: return DecodeAs<journal::Join>(entry.payload);
+    case kGroup: return DecodeAs<journal::Group>(entry.payload);
     case kLeave: return DecodeAs<journal::Leave>(entry.payload);
     case kAlias: return DecodeAs<journal::Alias>(entry.payload);
     case kDevice: return DecodeAs<journal::Device>(entry.payload);
@@ -91,6 +100,17 @@ bool Decoder::Fill(const journal::Join& record, std::string_view, proto::Event& 
   return true;
 }
 
+bool Decoder::Fill(const journal::Group& record, std::string_view members, proto::Event& event) {
+  proto::Group& group = *event.mutable_group();
+  group.set_id(record.id);
+  group.set_site(record.site);
+  group.set_rank(record.rank);
+  group.set_world_size(record.world_size);
+  group.set_connecting(record.connecting != 0);
+  CopyNumbers(members, *group.mutable_members());
+  return true;
+}
+
 bool Decoder::Fill(const journal::Leave& record, std::string_view, proto::Event& event) {
   const auto member = members_.extract(static_cast<journal::MemberId>(record.member));
   if (!member) return false;
@@ -126,6 +146,7 @@ bool Decoder::Fill(const journal::Call& record, std::string_view counts, proto::
   call.set_key(record.key);
   call.set_keys(record.keys);
   call.set_key_origin(static_cast<proto::Call::KeyOrigin>(record.key_origin));
+  call.set_keys_remembered(record.keys_remembered != 0);
   call.set_site(record.site);
   call.set_step(record.step);
   call.set_thread(record.thread);
@@ -140,11 +161,8 @@ bool Decoder::Fill(const journal::Call& record, std::string_view counts, proto::
   signature.set_peer(record.peer);
   signature.set_tag(record.tag);
   signature.mutable_shape()->Assign(record.shape, record.shape + record.dimensions);
-  for (size_t i = 0; i * sizeof(uint64_t) < counts.size(); ++i) {
-    uint64_t count = 0;
-    std::memcpy(&count, counts.data() + i * sizeof count, sizeof count);
-    (i < peers ? signature.mutable_send_counts() : signature.mutable_receive_counts())->Add(count);
-  }
+  CopyNumbers(counts.substr(0, counts.size() / 2), *signature.mutable_send_counts());
+  CopyNumbers(counts.substr(counts.size() / 2), *signature.mutable_receive_counts());
   return true;
 }
 

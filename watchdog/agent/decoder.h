@@ -26,6 +26,7 @@ class Decoder {
   // Each returns false if the record makes no sense.
   bool Fill(const journal::Definition& record, std::string_view text, proto::Event& event);
   bool Fill(const journal::Join& record, std::string_view, proto::Event& event);
+  bool Fill(const journal::Group& record, std::string_view members, proto::Event& event);
   bool Fill(const journal::Leave& record, std::string_view, proto::Event& event);
   bool Fill(const journal::Alias& record, std::string_view, proto::Event& event);
   bool Fill(const journal::Device& record, std::string_view, proto::Event& event);

@@ -50,6 +50,8 @@ void Journals::Accept() {
     if (!memory.valid()) return errno != EAGAIN;
     const pid_t pid = journal::PeerOfSameUser(connection.get());
     if (auto process = WatchedProcess::Open(memory, pid, first_id_ + count_)) {
+      // The newcomer may be taking the rank of a process that has only just ended.
+      NoticeExits();
       ++count_;
       process->SetGateState(gate_state_);
       processes_.push_back(std::move(process));

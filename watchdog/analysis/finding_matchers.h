@@ -29,7 +29,7 @@ auto MissesKeys(Keys... keys) {
 
 // Matches a list of one finding, which meets every condition.
 template <typename... Conditions>
-auto OneFinding(Conditions... conditions) {
+auto OneFinding(const Conditions&... conditions) {
   return testing::ElementsAre(testing::AllOf(testing::_, conditions...));
 }
 

@@ -19,20 +19,42 @@ bool Comparable(const Call& call) {
 }
 
 bool InLoop(const Call* call) {
-  return call != nullptr && Comparable(*call) && call->key() != 0 && call->keys() != 0;
+  return call != nullptr && Comparable(*call) && call->key() != 0 && call->keys() != 0 &&
+         !call->keys_remembered();
 }
 
 bool ListHas(const Call& call, std::string_view key, const Definitions& definitions) {
   return !key.empty() && absl::c_linear_search(definitions.keys(call.keys()), key);
 }
 
+const Call* PreviousCall(const Side& side, const Divergence& divergence) {
+  return divergence.before.empty() ? nullptr : divergence.before.back()->CallOf(side.ranks.front());
+}
+
+// Whether the side's call goes on with the loop that its previous call was in.
+bool MidLoop(const Side& side, const Divergence& divergence, const Definitions& definitions) {
+  const Call* previous = PreviousCall(side, divergence);
+  if (!InLoop(side.call) || !InLoop(previous)) return false;
+  const Keys& list = definitions.keys(side.call->keys());
+  return absl::c_find(list, definitions.key(previous->key())) <
+         absl::c_find(list, definitions.key(side.call->key()));
+}
+
 // The list of the loop that the side was in at the divergence, or had just come to the end of.
 const Keys& LoopOf(const Side& side, const Divergence& divergence, bool peers_are_mid_loop,
                    const Definitions& definitions) {
-  const Call* previous =
-      divergence.before.empty() ? nullptr : divergence.before.back()->CallOf(side.ranks.front());
-  if (peers_are_mid_loop && InLoop(previous)) return definitions.keys(previous->keys());
-  return definitions.keys(Comparable(*side.call) ? side.call->keys() : 0);
+  const Call* previous = PreviousCall(side, divergence);
+  if (peers_are_mid_loop && InLoop(previous) && !MidLoop(side, divergence, definitions)) {
+    return definitions.keys(previous->keys());
+  }
+  return definitions.keys(Comparable(*side.call) && !side.call->keys_remembered() ? side.call->keys() : 0);
+}
+
+// Inferred keys of two unrelated loops say that the ranks are in different places, not why.
+bool Related(const Call& a, const Call& b, const Definitions& definitions) {
+  const Keys& keys = definitions.keys(a.keys());
+  return std::max(a.key_origin(), b.key_origin()) == Call::EXPLICIT || a.site() == b.site() ||
+         Lacking(definitions.keys(b.keys()), keys).size() < keys.size();
 }
 
 // For ranks that name each key but give no list. Finds where `ahead` last followed `expected`, and
@@ -77,16 +99,15 @@ KeyEvidence CompareKeys(const Call& a, const Call& b, const Definitions& definit
   if (weaker == Call::EXPLICIT) return KeyEvidence::kProof;
   const bool misplaced = keyed && (ListHas(a, definitions.key(b.key()), definitions) ||
                                    ListHas(b, definitions.key(a.key()), definitions));
+  if (!misplaced && weaker == Call::HINT) return KeyEvidence::kHint;
   return misplaced && weaker == Call::INFERRED ? KeyEvidence::kProof : KeyEvidence::kSuspicion;
 }
 
 std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const Positions& after,
                                             std::span<const Side> sides,
                                             const Definitions& definitions) {
-  const bool mid_loop = absl::c_any_of(sides, [&](const Side& side) {
-    const Keys& list = definitions.keys(side.call->keys());
-    return InLoop(side.call) && !list.empty() && list.front() != definitions.key(side.call->key());
-  });
+  const bool mid_loop = absl::c_any_of(
+      sides, [&](const Side& side) { return MidLoop(side, divergence, definitions); });
   std::vector<Keys> lists;
   for (const Side& side : sides) lists.push_back(LoopOf(side, divergence, mid_loop, definitions));
 
@@ -94,7 +115,8 @@ std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const 
   for (size_t i = 0; i < sides.size(); ++i) {
     for (size_t j = 0; j < sides.size(); ++j) {
       const Call& call = *sides[i].call;
-      behind |= CompareKeys(call, *sides[j].call, definitions) != KeyEvidence::kNone;
+      behind |= CompareKeys(call, *sides[j].call, definitions) != KeyEvidence::kNone &&
+                Related(call, *sides[j].call, definitions);
       // The other side ran out of keys and went on to something else.
       behind |= InLoop(&call) && !lists[j].empty() && call.key() != sides[j].call->key() &&
                 mid_loop && !absl::c_linear_search(lists[j], definitions.key(call.key()));

@@ -11,7 +11,8 @@
 
 namespace rankwatch {
 
-enum class KeyEvidence { kNone, kSuspicion, kProof };
+// A hint only helps to explain a mismatch that is proven another way.
+enum class KeyEvidence { kNone, kHint, kSuspicion, kProof };
 
 // What the keys alone say about two calls at one position.
 KeyEvidence CompareKeys(const proto::Call& a, const proto::Call& b, const Definitions& definitions);

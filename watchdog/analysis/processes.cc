@@ -39,7 +39,9 @@ void Processes::Add(uint64_t process, const proto::Device& device) {
 void Processes::Add(uint64_t id, const proto::Note& note) {
   Process& process = processes_[id];
   if (note.kind() == proto::Note::SKIPPED_BACKWARD) {
-    if (!process.first_skipped_backward) process.first_skipped_backward = note;
+    if (process.skipped_backwards.size() < kSkippedBackwardsKept) {
+      process.skipped_backwards.push_back(note);
+    }
     return;
   }
   process.notes.push_back(note);
@@ -74,8 +76,7 @@ proto::RankLocation Processes::Locate(Participant who) const {
 std::vector<proto::Note> Processes::Notes(Participant who, uint32_t thread, int64_t first,
                                           int64_t last) const {
   const Process& process = processes_.at(who.process);
-  std::vector<proto::Note> notes;
-  if (process.first_skipped_backward) notes.push_back(*process.first_skipped_backward);
+  std::vector<proto::Note> notes = process.skipped_backwards;
   for (const proto::Note& note : process.notes) {
     const bool own = note.thread() == thread || process.ranks.size() == 1;
     if (own && note.step() >= first && note.step() <= last) notes.push_back(note);
@@ -86,7 +87,8 @@ std::vector<proto::Note> Processes::Notes(Participant who, uint32_t thread, int6
 void Processes::Count(const Process& process, int change) {
   for (const auto& [local_rank, rank] : process.ranks) {
     const int global = GlobalRank(process, rank);
-    if ((seen_[global] += change) == 0) seen_.erase(global);
+    seen_[global] += change;
+    if (seen_[global] == 0) seen_.erase(global);
   }
 }
 

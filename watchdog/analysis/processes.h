@@ -47,6 +47,7 @@ class Processes {
 
  private:
   static constexpr size_t kNotesKept = 256;
+  static constexpr size_t kSkippedBackwardsKept = 8;
 
   struct Rank {
     int rank = 0;
@@ -58,7 +59,7 @@ class Processes {
     proto::Process started;
     absl::btree_map<uint32_t, Rank> ranks;
     std::deque<proto::Note> notes;
-    std::optional<proto::Note> first_skipped_backward;
+    std::vector<proto::Note> skipped_backwards;  // The first few, whose effect lasts.
   };
 
   static int GlobalRank(const Process& process, const Rank& rank);

@@ -51,7 +51,8 @@ std::optional<Kind> Difference(const proto::Signature& a, const proto::Signature
   const bool reduces = a.reduction() != proto::NO_REDUCTION;
   if (a.data_type() != b.data_type() && (reduces || bytes_differ)) return Finding::DTYPE_MISMATCH;
   if (bytes_differ) return Finding::SIZE_MISMATCH;
-  if (a.reduction() != b.reduction()) return Finding::REDUCE_OP_MISMATCH;
+  const bool known = a.reduction() != proto::ANY_REDUCTION && b.reduction() != proto::ANY_REDUCTION;
+  if (known && a.reduction() != b.reduction()) return Finding::REDUCE_OP_MISMATCH;
   if (HasRoot(a) && a.peer() != b.peer()) return Finding::ROOT_MISMATCH;
   return std::nullopt;
 }

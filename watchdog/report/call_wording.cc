@@ -19,7 +19,13 @@ std::string Does(Finding::Kind kind, const Side& side, bool name_operation) {
     return absl::StrCat(RanksDo(side.ranks(), one, many), " ", rest...);
   };
   const std::string operation = NameOf(call.operation());
-  if (kind == Finding::OP_MISMATCH) return does("calls", "call", operation);
+  if (call.operation() == proto::UNSENT_GRADIENTS) {
+    return does("leaves", "leave", "gradients unsent");
+  }
+  if (kind == Finding::OP_MISMATCH) {
+    const std::string& key = LastCall(side).key();
+    return does("calls", "call", operation, key.empty() ? "" : " for ", key);
+  }
   if (kind == Finding::REDUCE_OP_MISMATCH) {
     return does("reduces", "reduce", "with ", NameOf(call.reduction()));
   }
@@ -53,8 +59,14 @@ bool FromOneLine(const Finding& finding) {
 
 // For ranks that have come to different calls, whichever way those then differ.
 std::string OutOfStepAdvice(const Finding& finding) {
-  if (HasCause(finding, proto::Note::UNUSED_PARAMETERS) ||
-      HasCause(finding, proto::Note::EMPTY_INPUT)) {
+  const bool unused = HasCause(finding, proto::Note::UNUSED_PARAMETERS) ||
+                      AnyCalls(finding, proto::UNSENT_GRADIENTS);
+  if (unused && HasCause(finding, proto::Note::FEWER_OUTPUTS)) {
+    return "return every loss on an empty batch too, as a zero that keeps its head in the graph:\n"
+           "losses[name] = rankwatch.zero_loss(head)\n"
+           "The rank then adds zeros to the mean gradient, and to the logged mean.";
+  }
+  if (unused) {
     return "keep every parameter in the graph when a batch is empty, so that the rank still sends\n"
            "its gradients:\n"
            "loss = loss + rankwatch.zero_loss(model)\n"
@@ -65,7 +77,7 @@ std::string OutOfStepAdvice(const Finding& finding) {
            "dist.all_reduce(skip, op=dist.ReduceOp.MAX)\n"
            "This changes the gradients: the other ranks drop their batches too.";
   }
-  if (CameThrough(finding, "lightning")) {
+  if (CameThrough(finding, "logger_connector/")) {
     return "self.log(..., sync_dist=True) is a collective, so every rank must call it. For a "
            "value\n"
            "that only one rank has, pass rank_zero_only=True and no sync_dist.\n"
@@ -74,6 +86,10 @@ std::string OutOfStepAdvice(const Finding& finding) {
   if (!RankTest(finding).empty()) {
     return "every rank must make a collective call. Move it out of the test of the rank, and keep\n"
            "only the printing or saving inside.";
+  }
+  if (HasCause(finding, proto::Note::EMPTY_INPUT)) {
+    return "make the same calls for an empty batch as for any other, with zeros for what it lacks.\n"
+           "For logged values, use rankwatch.reduce_dict, which does not change the gradients.";
   }
   if (AnyCalls(finding, proto::BARRIER) && InPython(finding)) {
     return "if one rank ran out of batches first, give every rank the same number (drop_last=True\n"

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string_view>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
@@ -63,6 +64,8 @@ std::string Sentence(int rank, const Note& note, std::string_view when) {
     case Note::SKIPPED_BACKWARD:
       return absl::StrCat("At step ", note.step(), ", rank ", rank,
                           " ran a forward pass with no backward pass after it.");
+    case Note::FEWER_OUTPUTS:
+      return absl::StrCat("Rank ", rank, "'s forward pass", when, " did not return ", note.text(), ".");
     case Note::SAMPLES:
       return absl::StrCat("Rank ", rank, "'s samples", when, ": ", note.text(), ".");
     default:
@@ -86,6 +89,11 @@ std::vector<std::string> CauseSentences(const proto::Finding& finding) {
   };
   std::vector<std::string> sentences;
   for (auto& [rank, notes] : by_rank) {
+    // Later skips follow from the first.
+    bool skipped = false;
+    std::erase_if(notes, [&](const Note* note) {
+      return note->kind() == Note::SKIPPED_BACKWARD && std::exchange(skipped, true);
+    });
     const auto others = absl::c_stable_partition(
         notes, [](const Note* note) { return note->kind() == Note::EMPTY_INPUT; });
     if (others != notes.begin()) {
@@ -128,8 +136,8 @@ bool InPython(const proto::Finding& finding) {
 
 bool CameThrough(const proto::Finding& finding, std::string_view package) {
   return absl::c_any_of(finding.sides(), [&](const proto::Side& side) {
-    const std::string_view via = LastCall(side).site().via();
-    return absl::StrContains(via.substr(0, via.find('/')), package);
+    const proto::Site& site = LastCall(side).site();
+    return absl::StrContains(site.via(), package) || absl::StrContains(site.file(), package);
   });
 }
 

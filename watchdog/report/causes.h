@@ -19,7 +19,7 @@ bool HasCause(const proto::Finding& finding, proto::Note::Kind kind);
 // The test of the rank that a culprit's call is under, if any.
 std::string RankTest(const proto::Finding& finding);
 
-// Whether any side's call is in Python, or came through a package whose name contains `package`.
+// Whether any side's call is in Python, or came through a file whose path contains `package`.
 bool InPython(const proto::Finding& finding);
 bool CameThrough(const proto::Finding& finding, std::string_view package);
 

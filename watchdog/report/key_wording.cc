@@ -34,14 +34,13 @@ std::string MissingKeysAdvice(const Finding& finding) {
            "logged = communicator.AllReduceKeyed(values, {.on_missing = OnMissing::kPresent});\n"
            "This changes only what is logged, not the gradients.";
   }
-  if (CameThrough(finding, "mmdet") || CameThrough(finding, "mmseg") ||
-      CameThrough(finding, "mmengine")) {
-    return "the loss parser reduces one key at a time, so make the head return every loss on an\n"
+  if (CameThrough(finding, "mmdet/") || CameThrough(finding, "mmseg/") || CameThrough(finding, "mmengine/")) {
+    return "the framework reduces whichever losses the head returns, so return every one on an\n"
            "empty batch too, as a zero that keeps its parameters in the graph:\n"
            "losses[name] = rankwatch.zero_loss(self)\n"
            "The zeros lower the logged mean, and the head then gets zero gradients on that rank.";
   }
-  if (CameThrough(finding, "lightning")) {
+  if (CameThrough(finding, "logger_connector/")) {
     return "self.log(..., sync_dist=True) is a collective, so every rank must log the same keys.\n"
            "Reduce them first, and log the result without sync_dist:\n"
            "self.log_dict(rankwatch.reduce_dict(values, on_missing=\"present\"))\n"

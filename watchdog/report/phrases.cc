@@ -91,10 +91,14 @@ std::string NameOf(proto::Reduction reduction) {
 std::string CallPhrase(const proto::ShownCall& call) {
   const proto::Signature& signature = call.signature();
   std::string text = NameOf(signature.operation());
-  if (signature.operation() == proto::BARRIER) return text;
+  if (signature.operation() == proto::UNSENT_GRADIENTS) return "(update, with gradients unsent)";
+  if (signature.operation() == proto::BARRIER) {
+    return call.key().empty() ? text : absl::StrCat(text, " ", call.key());
+  }
   absl::StrAppend(&text, " ", NameOf(signature.data_type()), "[", Extent(signature), "]");
-  if (signature.reduction() > proto::SUM)
+  if (signature.reduction() > proto::SUM && signature.reduction() != proto::ANY_REDUCTION) {
     absl::StrAppend(&text, " ", NameOf(signature.reduction()));
+  }
   switch (signature.operation()) {
     case proto::BROADCAST:
     case proto::SCATTER:

@@ -1,0 +1,25 @@
+"""Watches an unchanged PyTorch job: its process groups, collectives, forward passes and updates."""
+
+from __future__ import annotations
+
+import torch
+
+from rankwatch._hook import dispatcher, groups, legacy, training
+
+OLDEST = (1, 13)
+OLDEST_WITH_DISPATCHER = (2, 4)
+
+
+def install() -> None:
+    """Call right after torch is imported. Nothing is recorded until the first process group is made."""
+    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if not torch.distributed.is_available():
+        return
+    if version < OLDEST:
+        raise RuntimeError(f"PyTorch {torch.__version__} is older than 1.13")
+    if version < OLDEST_WITH_DISPATCHER:
+        legacy.install()
+        groups.install(on_first_group=legacy.announce_limits)
+    else:
+        groups.install(on_first_group=dispatcher.install)
+    training.install(sees_ddp=version >= OLDEST_WITH_DISPATCHER)

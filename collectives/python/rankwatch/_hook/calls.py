@@ -1,0 +1,104 @@
+"""Records a collective, send or receive before it is forwarded, since it may never return."""
+
+from __future__ import annotations
+
+import os
+import threading
+from types import FrameType
+from typing import NamedTuple
+
+from rankwatch import _labels
+from rankwatch._hook import recorder, routes
+from rankwatch._hook.groups import Communicator
+from rankwatch._hook.guard import in_backward, not_watched
+from rankwatch._hook.recorder import Keys, Operation, Origin, Signature
+
+HOLD_EACH_CALL = os.environ.get("RANKWATCH_GATE") == "op"
+MAX_TAGGED_CHANNELS = 65536
+TRANSFERS = (Operation.SEND, Operation.RECV)
+I32 = 3
+
+
+class Recorded(NamedTuple):
+    communicator: Communicator
+    sequence: int  # Zero for a call that no gate is to wait for.
+
+
+class Training:
+    """What calls need to know of the training loop."""
+
+    def __init__(self) -> None:
+        self.thread = threading.main_thread().ident
+        self.backward_site = 0  # Of the backward() that is under way.
+        self.uses_ddp = False
+        self.buckets = 0  # Sent in this backward pass.
+        self.awaited: dict[int, int] = {}  # For each member, the last call that the loop has waited for.
+
+    def wait_for(self, call: Recorded) -> None:
+        """A background thread's peers may come much later, so the next update does not wait for its calls."""
+        member = call.communicator.member
+        if (threading.get_ident() == self.thread or in_backward()) and call.sequence > self.awaited.get(member, 0):
+            self.awaited[member] = call.sequence
+
+    def hand_to_gate(self) -> None:
+        while self.awaited:
+            recorder.await_call(*self.awaited.popitem())
+
+
+training = Training()
+os.register_at_fork(after_in_child=training.__init__)  # type: ignore[misc]
+
+
+def record(communicator: Communicator, signature: Signature, frame: FrameType | None) -> Recorded:
+    if communicator.on_first_call is not None:
+        communicator.on_first_call()
+        communicator.on_first_call = None
+    if signature.by_peer and len(signature.by_peer) != 2 * communicator.size:
+        return Recorded(communicator, 0)  # PyTorch is about to refuse it.
+
+    frames, route = routes.trace(frame)
+    backward = in_backward()
+    site = training.backward_site if backward and not route.has_user_frame else route.site
+    label = _labels.pending.take()
+    if signature.operation in TRANSFERS:
+        _record_transfer(communicator, signature, Keys(label.name) if label else Keys(), site)
+        return Recorded(communicator, 0)
+
+    if label is not None:
+        keys = Keys(label.name, label.keys, Origin.EXPLICIT)
+    elif backward and training.uses_ddp and not route.called_from_python and signature.operation == Operation.ALL_REDUCE:
+        keys = Keys("DDP used parameters" if signature.data_type == I32 else f"DDP gradient bucket {training.buckets}")
+        training.buckets += 1
+    else:
+        keys = route.keys(frames, reduces=signature.reduction != 0)
+    # NCCL drops an empty collective, so its peers' next call does not pair with it.
+    empty = signature.data_type != 0 and signature.elements == 0 and not signature.by_peer
+    discarded = empty and communicator.backend == "nccl"
+    sequence = recorder.record_call(communicator.member, signature, keys, site, 0, discarded)
+    return Recorded(communicator, 0 if discarded else sequence)
+
+
+def _record_transfer(communicator: Communicator, signature: Signature, keys: Keys, site: int) -> None:
+    sequence = 0
+    if communicator.backend == "nccl":  # It ignores tags.
+        signature = signature._replace(tag=0)
+    if signature.tag != 0:
+        channel = (signature.operation, signature.peer, signature.tag)
+        if channel not in communicator.tagged and len(communicator.tagged) >= MAX_TAGGED_CHANNELS:
+            not_watched("sends and receives beyond 65,536 tags")
+            return
+        sequence = communicator.tagged[channel] = communicator.tagged.get(channel, 0) + 1
+    recorder.record_call(communicator.member, signature, keys, site, sequence, False)
+
+
+def hold(call: Recorded) -> None:
+    """Waits until the call is verified."""
+    recorder.await_call(call.communicator.member, call.sequence)
+    recorder.pass_gate()
+
+
+def abandon(communicator: Communicator) -> None:
+    """For a call that failed, which the backend may or may not have counted."""
+    if communicator.member:
+        not_watched("a process group's calls after one of them raised an error")
+        communicator.leave()

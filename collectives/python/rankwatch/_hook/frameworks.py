@@ -1,0 +1,77 @@
+"""Labels for the calls that frameworks make."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Any, Callable, Optional, Sequence
+
+from rankwatch._hook import peek
+from rankwatch._hook.recorder import Keys, Origin
+
+# Takes the frames from the framework's function outwards.
+Reader = Callable[[Sequence[FrameType]], Optional[Keys]]
+
+
+def _reach(value: Any, *path: str) -> Any:
+    for name in path:
+        value = peek.attribute(value, name)
+    return value
+
+
+def _local(frame: FrameType, name: str) -> Any:
+    return peek.variables(frame, [name]).get(name)
+
+
+def _fixed(text: str) -> Reader:
+    return lambda frames: Keys(text)
+
+
+def _fsdp(frames: Sequence[FrameType]) -> Keys:
+    name = _reach(_local(frames[0], "self"), "_module_fqn")
+    return Keys(f"FSDP {name if type(name) is str and name else 'root'}")
+
+
+def _flat_fsdp(variable: str) -> Reader:
+    def read(frames: Sequence[FrameType]) -> Keys:
+        names = _reach(_local(frames[0], variable), "flat_param", "_fqns")
+        return Keys(f"FSDP {names[0]}" if type(names) is tuple and names else "FSDP")
+
+    return read
+
+
+def _lightning(frames: Sequence[FrameType]) -> Keys | None:
+    """A value given to `self.log`, among those that the same hook has logged with sync_dist."""
+    meta = _reach(_local(frames[0], "self"), "meta")
+    name, hook = _reach(meta, "name"), _reach(meta, "fx")
+    if type(name) is not str:
+        return None
+    same_file = (frame for frame in frames[1:8] if frame.f_code.co_filename == frames[0].f_code.co_filename)
+    results = next((found for frame in same_file if peek.is_a(found := _local(frame, "self"), dict)), {})
+    names = [
+        _reach(other, "name")
+        for other in (_reach(metric, "meta") for metric in dict.values(results))
+        if _reach(other, "fx") == hook and _reach(other, "_sync", "_should") is True
+    ]
+    return Keys(name, tuple(dict.fromkeys([*names, name])), Origin.INFERRED)
+
+
+_DDP = "torch/nn/parallel/distributed.py"
+_READERS: dict[tuple[str, str], Reader] = {
+    (_DDP, "_default_broadcast_coalesced"): _fixed("DDP buffers"),
+    (_DDP, "_pre_forward"): _fixed("DDP bucket order"),
+    (_DDP, "_match_all_reduce_for_bwd_pass"): _fixed("DDP join"),
+    ("torch/distributed/utils.py", "_sync_module_states"): _fixed("DDP parameters"),
+    ("torch/distributed/utils.py", "_verify_param_shape_across_processes"): _fixed("DDP parameter shapes"),
+    ("torch/nn/modules/_functions.py", "forward"): _fixed("SyncBatchNorm"),
+    ("torch/nn/modules/_functions.py", "backward"): _fixed("SyncBatchNorm gradients"),
+    ("/_fsdp_param_group.py", "unshard"): _fsdp,
+    ("/_fsdp_param_group.py", "post_backward"): _fsdp,
+    ("torch/distributed/fsdp/_flat_param.py", "_all_gather_flat_param"): _flat_fsdp("self"),
+    ("torch/distributed/fsdp/_runtime_utils.py", "_post_backward_hook"): _flat_fsdp("handle"),
+    ("/logger_connector/result.py", "update"): _lightning,
+    ("/logger_connector/result.py", "compute"): _lightning,
+}
+
+
+def label_reader(path: str, function: str) -> Reader | None:
+    return next((read for (ending, name), read in _READERS.items() if name == function and path.endswith(ending)), None)

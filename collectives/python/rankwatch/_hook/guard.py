@@ -1,0 +1,76 @@
+"""Keeps the hook's own work from touching the job: its failures, its tracing and its user code."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from typing import Any, Callable, TypeVar
+
+import torch
+
+from rankwatch._hook import recorder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Result = TypeVar("Result")
+
+_eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
+_set_eval_frame: Callable[[Any], Any] = getattr(_eval_frame, "set_eval_frame", lambda callback: None)
+_without_torch_function = torch._C.DisableTorchFunction
+_said: set[str] = set()
+os.register_at_fork(after_in_child=_said.clear)
+
+
+def _find_compiling() -> Callable[[], bool]:
+    """A function that torch.compile reads as true in the code that it traces."""
+    found: Callable[[], bool] | None = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    return found or getattr(torch._utils, "is_compiling", bool)
+
+
+compiling = _find_compiling()
+
+_graph_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+
+
+def in_backward() -> bool:
+    return _graph_task() != -1
+
+
+def never_compiled(function: Function) -> Function:
+    """Stops torch.compile from starting a graph at this function. What it calls may still be compiled."""
+    if hasattr(_eval_frame, "set_code_exec_strategy"):
+        action = _eval_frame._FrameAction
+        _eval_frame.set_code_exec_strategy(function.__code__, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT))
+    elif hasattr(_eval_frame, "skip_code"):
+        _eval_frame.skip_code(function.__code__)
+    return function
+
+
+def stands_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
+    """Decorates a wrapper of one of torch's functions."""
+    return lambda wrapper: functools.update_wrapper(never_compiled(wrapper), original)  # type: ignore[return-value]
+
+
+@never_compiled
+def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
+    """Calls a function of the hook, out of sight of torch.compile and of `__torch_function__`.
+
+    If it fails, the report says so and the job goes on.
+    """
+    callback = _set_eval_frame(None)
+    try:
+        with _without_torch_function():
+            return function(*args)
+    except Exception as error:
+        not_watched(f"some of PyTorch {torch.__version__}, since the hook failed in {function.__name__}: {error!r}", True)
+        return None
+    finally:
+        _set_eval_frame(callback)
+
+
+def not_watched(what: str, aloud: bool = False) -> None:
+    if what not in _said and len(_said) < 10:
+        _said.add(what)
+        recorder.record_note(recorder.NoteKind.NOT_WATCHED, what)
+        if aloud:
+            print(f"rankwatch: not watching {what}", file=sys.stderr)

@@ -1,0 +1,75 @@
+"""Reads the keys of a call from the frame that holds them. When in doubt, a reader returns None."""
+
+from __future__ import annotations
+
+from types import FrameType
+from typing import Sequence
+
+from rankwatch._hook import peek
+from rankwatch._hook.key_sources import MAX_KEYS, KeySource
+from rankwatch._hook.recorder import Keys, Origin
+
+
+class LoopReader:
+    """The key of a loop's present turn.
+
+    Args:
+        depth: of the frame with the loop's variables.
+        container_depth: of the frame that can see what the loop goes over. In older Pythons a
+            comprehension has a frame of its own.
+        once_per_turn: whether turns can be counted, because each makes exactly this call.
+    """
+
+    def __init__(self, source: KeySource, depth: int, container_depth: int, once_per_turn: bool) -> None:
+        self.source = source
+        self.depth = depth
+        self.container_depth = container_depth
+        self.once_per_turn = once_per_turn and "unknown" not in source.order
+        self.container_names = source.names
+        self.names = {name for name in (source.key, source.value) if name} | self.container_names
+        self.remembered: tuple[str, ...] = ()
+        self.counting: tuple[str, ...] = ()
+        self.turn = 0
+
+    def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
+        variables = outer = peek.variables(frames[self.depth], self.names)
+        if self.container_depth != self.depth:
+            outer = peek.variables(frames[self.container_depth], self.container_names)
+        entries = self.source.entries(outer)
+        key = peek.key_text(variables.get(self.source.key or ""))
+        if entries is None:
+            return self._remember(key) if key is not None and self.source.view else None
+
+        keys = tuple(text for text, _ in entries)
+        if key is None:
+            value = variables.get(self.source.value or "")
+            holders = [text for text, each in entries if each is value and value is not None]
+            counted = self._count(keys)
+            key = holders[0] if len(holders) == 1 else counted
+        return Keys(key, keys, Origin.INFERRED) if key in keys else None
+
+    def _count(self, keys: tuple[str, ...]) -> str | None:
+        if not self.once_per_turn or not keys:
+            return None
+        self.turn = (self.turn + 1) % len(keys) if keys == self.counting else 0
+        self.counting = keys
+        return keys[self.turn]
+
+    def _remember(self, key: str) -> Keys:
+        """For a dictionary that has no name, such as the result of a call."""
+        if key not in self.remembered:
+            self.remembered = (*self.remembered[-MAX_KEYS:], key)
+        return Keys(key, self.remembered, Origin.INFERRED, remembered=True)
+
+
+class PackReader:
+    """The keys of the values that were stacked into one tensor."""
+
+    def __init__(self, source: KeySource, depth: int) -> None:
+        self.source = source
+        self.depth = depth
+        self.names = source.names
+
+    def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
+        entries = self.source.entries(peek.variables(frames[self.depth], self.names))
+        return Keys(None, tuple(text for text, _ in entries), Origin.INFERRED) if entries else None

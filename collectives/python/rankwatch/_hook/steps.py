@@ -1,0 +1,175 @@
+"""Tells steps apart, holds the update at the gate, and notes what was unusual about each step."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from rankwatch._hook import calls, groups, inputs, peek, recorder
+from rankwatch._hook.guard import guarded, in_backward, never_compiled
+from rankwatch._hook.recorder import Keys, NoteKind, Operation, Signature
+
+# Per step, for inputs.Survey.
+OBJECT_BUDGET = 1000
+MAX_MODELS = 16
+
+
+@dataclass
+class Model:
+    """A module that the training loop calls itself. Only weak references, and none to a tensor."""
+
+    module: weakref.ref[Any]
+    owners: list[tuple[str, weakref.ref[Any]]]  # The submodules that have parameters.
+    forwards: int = 0  # Since the last backward pass.
+    usual_forwards: int = 0
+    output_keys: dict[str, None] = field(default_factory=dict)
+
+
+class Steps:
+    def __init__(self) -> None:
+        self.inferring = True
+        self.updated = True  # The next forward pass starts a step.
+        self.budget = OBJECT_BUDGET
+        self.models: dict[int, Model] = {}
+        self.used: dict[int, Model] = {}  # Since the last update.
+
+    def before_forward(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model | None:
+        if threading.get_ident() != calls.training.thread or in_backward():
+            return None
+        if self.updated and self.inferring:
+            self._start()
+        if self.budget > 0 and not type(module).__module__.startswith("torchvision.transforms"):
+            survey = inputs.Survey(self.budget)
+            survey.add(inputs.named_inputs(module, args, kwargs))
+            self.budget = survey.budget - 10
+            for text in survey.empty:
+                recorder.record_note(NoteKind.EMPTY_INPUT, text)
+            if survey.samples:
+                recorder.record_note(NoteKind.SAMPLES, ", ".join(survey.samples))
+
+        model = self._model(module) if torch.is_grad_enabled() and peek.attribute(module, "training") is True else None
+        if model is not None:
+            self.used[id(module)] = model
+            model.forwards += 1
+            if model.forwards == max(model.usual_forwards, 1) + 1:
+                recorder.record_note(NoteKind.SKIPPED_BACKWARD, "")
+        return model
+
+    def after_forward(self, model: Model, output: Any) -> None:
+        keys = {key: None for key, _ in peek.items(output) or () if type(key) is str}
+        missing = [key for key in model.output_keys if key not in keys]
+        if missing:
+            recorder.record_note(NoteKind.FEWER_OUTPUTS, _listed(missing))
+        if len(model.output_keys) < 256:
+            model.output_keys.update(keys)
+
+    def after_backward(self) -> None:
+        unused: list[str] = []
+        for model in self.used.values():
+            if model.forwards:
+                model.usual_forwards = model.usual_forwards or model.forwards
+                model.forwards = 0
+                unused += _without_gradient(model)
+        if unused:
+            recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
+
+    def before_update(self, sees_ddp: bool) -> None:
+        self.updated = True
+        if in_backward() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+            return
+        calls.training.thread = threading.get_ident()
+        for model in self.used.values() if sees_ddp else ():
+            _record_unsent_gradients(model.module())
+        self.used.clear()
+        calls.training.hand_to_gate()
+        recorder.before_update()
+
+    @never_compiled
+    def explicit_step(self) -> None:
+        guarded(self._mark_step)
+
+    @never_compiled
+    def user_note(self, text: str) -> None:
+        guarded(recorder.record_note, NoteKind.USER, text)
+
+    def _mark_step(self) -> None:
+        self.inferring = False
+        calls.training.thread = threading.get_ident()
+        calls.training.hand_to_gate()
+        recorder.pass_gate()
+        self._start()
+
+    def _start(self) -> None:
+        self.updated = False
+        self.budget = OBJECT_BUDGET
+        recorder.start_step()
+
+    def _model(self, module: Any) -> Model | None:
+        """None for a module with no parameters."""
+        model = self.models.get(id(module))
+        if model is None or model.module() is not module:
+            if not module._parameters and not module._modules:
+                return None
+            if len(self.models) >= MAX_MODELS:
+                self.used.pop(id(self.models.pop(next(iter(self.models))).module()), None)
+            calls.training.uses_ddp |= any(peek.is_a(each, DistributedDataParallel) for _, each in _walk(module, ""))
+            owners = [(name, weakref.ref(each)) for name, each in _walk(module, "") if each._parameters]
+            model = self.models[id(module)] = Model(weakref.ref(module), owners)
+        return model if model.owners else None
+
+
+current = Steps()
+os.register_at_fork(after_in_child=current.__init__)  # type: ignore[misc]
+
+
+def _walk(module: Any, prefix: str) -> list[tuple[str, Any]]:
+    """As `named_modules`, which a model may override, and without the names of wrappers."""
+    found, seen = [(prefix, module)], {id(module)}
+    for name, each in found:
+        children = peek.attributes(each).get("_modules")
+        for part, child in peek.items(children) or ():
+            if child is not None and id(child) not in seen:
+                seen.add(id(child))
+                found.append((name if part in ("module", "_orig_mod") and len(children) == 1 else f"{name}{part}.", child))  # type: ignore[arg-type]
+    return found
+
+
+def _without_gradient(model: Model) -> list[str]:
+    return [
+        prefix + name
+        for prefix, owner in model.owners
+        for name, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ()
+        if parameter is not None and parameter.requires_grad and parameter.is_leaf and parameter.grad is None
+    ]
+
+
+def _record_unsent_gradients(module: Any) -> None:
+    """A rank that left some of DDP's buckets unfilled makes no further call: its next forward pass raises.
+
+    So what it has not done takes the place of the call that its peers made.
+    """
+    if not peek.is_a(module, DistributedDataParallel):
+        module = peek.attribute(module, "_orig_mod")
+    reducer = peek.attribute(module, "reducer")
+    if not peek.is_a(module, DistributedDataParallel) or reducer is peek.MISSING:
+        return
+    try:
+        reducer._check_reducer_finalized()
+    except RuntimeError:
+        device = peek.attribute(module, "device_type")
+        communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
+        if communicator is not None:
+            signature, site = Signature(Operation.UNSENT_GRADIENTS), calls.training.backward_site
+            sequence = recorder.record_call(communicator.member, signature, Keys(), site, 0, False)
+            calls.training.wait_for(calls.Recorded(communicator, sequence))
+
+
+def _listed(names: list[str]) -> str:
+    *most, last = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5} more"]
+    return f"{', '.join(most)} and {last}" if most else last
