@@ -31,3 +31,20 @@ def program(tmp_path_factory):
         return built
 
     return build
+
+
+@pytest.fixture
+def python():
+    """With the newest PyTorch."""
+    return environment("torch") / "bin/python"
+
+
+@pytest.fixture(params=["torch", "torch-2.4"])
+def dispatcher_python(request):
+    """Both ends of the releases that the hook sees in full."""
+    return environment(request.param) / "bin/python"
+
+
+@pytest.fixture(params=["torch", "torch-2.4", "torch-1.13"])
+def any_python(request):
+    return environment(request.param) / "bin/python"

@@ -1,0 +1,128 @@
+"""Jobs with a fault. Rank 1 has an empty batch at step 2."""
+
+from dataclasses import dataclass
+
+import ranks
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
+
+import rankwatch
+
+
+@dataclass
+class Sample:
+    image_path: str
+    targets: dict
+
+
+class Detector(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.classes, self.boxes = nn.Linear(4, 2), nn.Linear(4, 4)
+
+    def forward(self, images, samples):
+        losses = {"loss_cls": self.classes(images).mean()}
+        if len(samples[0].targets["boxes"]):
+            losses["loss_box"] = self.boxes(images).mean()
+        return losses
+
+
+def train(rank, log=None, with_closure=False, **ddp_options):
+    model = DistributedDataParallel(Detector(), **ddp_options)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+
+    def passes():
+        boxes = torch.ones(0 if (rank, step) == (1, 2) else 3, 4)
+        losses = model(torch.ones(2, 4), [Sample(f"images/{rank}-{step}.jpg", {"boxes": boxes})])
+        optimizer.zero_grad()
+        sum(losses.values()).backward()
+        if log:
+            log({**losses, "loss": sum(losses.values())})
+
+    for step in range(5):
+        optimizer.step(passes) if with_closure else (passes(), optimizer.step())
+        print(f"rank {rank} updated {step}")
+
+
+def log_each(losses):
+    for value in losses.values():
+        dist.all_reduce(value.detach().clone())  # each
+
+
+def missing_key(rank):
+    train(rank, log_each, find_unused_parameters=True)
+
+
+def missing_key_in_a_closure(rank):
+    train(rank, log_each, with_closure=True, find_unused_parameters=True)
+
+
+def unused_head(rank):
+    train(rank)
+
+
+def swapped_keys(rank):
+    values = dict.fromkeys(["a", "b"][:: -1 if rank == 1 else 1], 0.0)
+    for _name, value in values.items():
+        dist.all_reduce(torch.tensor(value))
+
+
+def explicit_keys(rank):
+    for step in range(4):
+        rankwatch.step()
+        names = ["cls", "box", "total"]
+        if (rank, step) == (1, 2):
+            names.remove("box")
+            rankwatch.note("empty batch", image="7.jpg")
+        for name in names:
+            with rankwatch.key(name, keys=names):
+                dist.all_reduce(torch.ones(1))
+    rankwatch.step()
+    print("finished")
+
+
+def skipped_backward(rank):
+    model = DistributedDataParallel(nn.Linear(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(6):
+        loss = model(torch.ones(2, 4)).mean()
+        if (rank, step) != (1, 3):
+            loss.backward()
+            optimizer.step()
+
+
+def under_a_test_of_the_rank(rank):
+    def report():
+        dist.all_reduce(torch.ones(1))
+
+    is_main_process = rank == 0
+    if is_main_process:
+        report()
+
+
+def wrong_reduction(rank):
+    dist.all_reduce(torch.ones(1), op=dist.ReduceOp.MAX if rank == 1 else dist.ReduceOp.SUM)
+    print("finished")
+
+
+def wrong_root_in_a_subgroup(rank):
+    group = dist.new_group([1, 2, 3])
+    if rank > 0:
+        dist.broadcast(torch.ones(1), src=3 if rank == 2 else 1, group=group)
+
+
+def wrong_members(rank):
+    dist.new_group([0, 1] if rank != 2 else [1, 2])
+
+
+def wrong_splits(rank):
+    dist.all_to_all_single(torch.ones(2 + rank, 5), torch.ones(2, 5), [1 + rank, 1], [1, 1])
+
+
+def wrong_receive(rank):
+    dist.send(torch.ones(3), 1, tag=7) if rank == 0 else dist.recv(torch.ones(3, dtype=torch.int64), 0, tag=7)
+
+
+ranks.main(globals())

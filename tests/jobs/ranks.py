@@ -1,0 +1,29 @@
+"""Starts the ranks of a test job by forking, which imports torch once instead of once per rank."""
+
+import os
+import sys
+import tempfile
+
+import torch
+import torch.distributed as dist
+
+
+def _rank_main(rank, size, folder, body):
+    torch.set_num_threads(1)
+    torch.manual_seed(rank)
+    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=size)
+    body(rank)
+    dist.barrier()
+    dist.destroy_process_group()
+
+
+def run(body, size=2):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    sys.stdout.reconfigure(line_buffering=True)
+    arguments = (size, tempfile.mkdtemp(), body)
+    torch.multiprocessing.start_processes(_rank_main, arguments, nprocs=size, start_method="fork")
+
+
+def main(namespace):
+    """Runs the function that the first argument names, on as many ranks as the second says."""
+    run(namespace[sys.argv[1]], int(sys.argv[2]) if len(sys.argv) > 2 else 2)

@@ -1,0 +1,93 @@
+"""The hook in correct jobs, and in Pythons that it should leave alone."""
+
+import shutil
+import sys
+
+import pytest
+
+from tests.harness import PREFIX, ROOT
+from tools.dev.environments import environment
+
+JOB = ROOT / "tests/jobs/healthy.py"
+PACKAGE = PREFIX / "lib/rankwatch/python"
+
+
+def test_keys_are_read_from_each_spelling_and_from_nothing_else(shell, any_python):
+    script = ROOT / "tests/jobs/spellings.py"
+    result = shell.watch(any_python, script)
+    assert result.status == 0, result.stderr
+    assert [line for line in result.stdout.splitlines() if not line.startswith("ok")] == []
+    assert result.stdout.count("ok ") == script.read_text().count("@reads(")
+    assert "hook failed" not in result.text
+
+
+@pytest.mark.parametrize("check", ["step", "op"])
+def test_every_call_is_seen_once(shell, dispatcher_python, check):
+    assert shell.watch(dispatcher_python, JOB, "every_call", flags=[f"--check={check}"]).healthy() == 22 + 3
+
+
+def test_old_release_sees_the_python_calls_and_says_what_it_misses(shell):
+    result = shell.watch(environment("torch-1.13") / "bin/python", JOB, "every_call")
+    assert (result.status, result.report["findings"], result.report["operations_checked"]) == (0, [], "25")
+    [unchecked] = result.report["unchecked"]
+    assert "DDP" in unchecked
+
+
+@pytest.mark.parametrize(("job", "at_least"), [("ddp", 15), ("functional_and_coalesced", 7), ("two_worlds", 5), ("zero_loss", 4)])
+def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
+    assert shell.watch(dispatcher_python, JOB, job).healthy() >= at_least
+
+
+def test_fsdp_is_seen_and_labelled(shell, python):
+    assert shell.watch(python, JOB, "fsdp").healthy() > 12
+
+
+def test_compiled_code_gets_the_same_graphs(shell, dispatcher_python):
+    alone = shell.run(dispatcher_python, JOB, "compiled", PYTHONPATH=PACKAGE)
+    watched = shell.watch(dispatcher_python, JOB, "compiled")
+    assert watched.healthy() > 3 + 3 + 3
+    assert "graphs" in alone.stdout
+    assert watched.stdout == alone.stdout
+
+
+@pytest.mark.parametrize("watched", [False, True])
+def test_reduce_dict_agrees_with_a_plain_computation(shell, any_python, watched):
+    result = (shell.watch if watched else shell.run)(any_python, JOB, "reduce_dict", 3, PYTHONPATH=PACKAGE)
+    assert result.status == 0, result.stderr
+    assert result.stdout.count("a is missing on 1 of 3 ranks") == 3
+    assert result.stdout.count("reduce_dict on rank 1: the value of 'a' is a str") == 3
+
+
+def test_reduce_dict_needs_no_process_group(shell, python):
+    code = "import rankwatch; print(dict(rankwatch.reduce_dict({'b': 2, 'a': 1}, weights=3))); rankwatch.step()"
+    assert shell.run(python, "-c", code, PYTHONPATH=PACKAGE).stdout == "{'a': 1.0, 'b': 2.0}\n"
+
+
+@pytest.mark.parametrize(("name", "calls"), [("libtorch_cuda.so", 1), ("libother.so", 2)])
+def test_wrapper_leaves_only_pytorchs_calls_to_the_hook(shell, python, program, name, calls):
+    library = shutil.copy(program("fake_torch", "-shared", "-fPIC"), shell.folder / name)
+    code = f"""
+import ctypes, torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+dist.barrier()
+ctypes.CDLL({str(library)!r}).Reduce()
+"""
+    assert shell.watch(python, "-c", code, GLOO_SOCKET_IFNAME="lo").healthy() == calls
+
+
+def test_python_without_torch_keeps_its_sitecustomize_and_loads_one_small_module(shell):
+    code = "import sys; print(getattr(sys.modules.get('sitecustomize'), 'mine', None), *sorted(sys.modules))"
+    for expected in ("None", "42"):
+        alone = shell.run(sys.executable, "-c", code, PYTHONPATH=shell.folder).stdout.split()
+        watched = shell.watch(sys.executable, "-c", code, PYTHONPATH=shell.folder)
+        assert watched.stdout.split()[0] == alone[0] == expected
+        assert set(watched.stdout.split()) - set(alone) <= {"_rankwatch_boot", "__future__"}
+        assert "sitecustomize" not in watched.stderr
+        (shell.folder / "sitecustomize.py").write_text("mine = 42")
+
+
+def test_torch_that_cannot_be_hooked_is_left_alone(shell):
+    (shell.folder / "torch.py").write_text("__version__ = '0.4.1'")
+    result = shell.watch(sys.executable, "-c", "import torch; print(torch.__version__, type(torch.__loader__).__name__)")
+    assert (result.status, result.stdout) == (0, "0.4.1 SourceFileLoader\n")
+    assert "cannot watch PyTorch" in result.stderr
