@@ -30,7 +30,9 @@ def test_head_without_gradients_is_named_before_the_update(shell, dispatcher_pyt
     assert "updated 2" not in result.stdout
 
 
-@pytest.mark.parametrize(("keys", "status", "severities"), [("on", 86, ["ERROR"]), ("warn", 0, ["WARNING"]), ("off", 0, [])])
+@pytest.mark.parametrize(
+    ("keys", "status", "severities"), [("on", 86, ["ERROR"]), ("warn", 0, ["WARNING"]), ("off", 0, [])]
+)
 def test_inference_can_be_turned_down(shell, python, keys, status, severities):
     result = shell.watch(python, JOB, "swapped_keys", 3, flags=[f"--keys={keys}"])
     assert (result.status, [finding["severity"] for finding in result.report["findings"]]) == (status, severities)

@@ -5,8 +5,13 @@ import re
 import pytest
 
 from tests.harness import PREFIX, ROOT, line_of
+from tools.dev.environments import environment
 
 JOB = ROOT / "tests/jobs/frameworks.py"
+
+
+def python_with(framework):
+    return environment("torch-2.4" if framework == "mmengine" else "torch") / "bin/python"
 
 
 def losses(result):
@@ -14,7 +19,8 @@ def losses(result):
 
 
 @pytest.mark.parametrize("framework", ["lightning", "torchmetrics", "accelerate", "torchvision", "mmengine"])
-def test_no_alarm_and_equal_losses(shell, python, framework):
+def test_no_alarm_and_equal_losses(shell, framework):
+    python = python_with(framework)
     alone = shell.run(python, JOB, framework)
     assert alone.status == 0, alone.stderr
     watched = shell.watch(python, JOB, framework)
@@ -35,8 +41,8 @@ def test_lightning_key_that_one_rank_logs(shell, python, when):
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("logged", "KEY_MISMATCH"), ("unused", "OP_MISMATCH")])
-def test_mmengine_head_that_returns_fewer_losses(shell, python, fault, kind):
-    result = shell.watch(python, JOB, "mmengine", FAULT=fault)
+def test_mmengine_head_that_returns_fewer_losses(shell, fault, kind):
+    result = shell.watch(python_with("mmengine"), JOB, "mmengine", FAULT=fault)
     assert "zero_loss" in result.error(kind, [1])["advice"]
     for words in ("loss_bbox", "gt_instances.bboxes has shape [0, 4]", "train/5.jpg"):
         assert words in result.text

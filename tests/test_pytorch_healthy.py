@@ -33,7 +33,9 @@ def test_old_release_sees_the_python_calls_and_says_what_it_misses(shell):
     assert "DDP" in unchecked
 
 
-@pytest.mark.parametrize(("job", "at_least"), [("ddp", 15), ("functional_and_coalesced", 7), ("two_worlds", 5), ("zero_loss", 4)])
+@pytest.mark.parametrize(
+    ("job", "at_least"), [("ddp", 15), ("functional_and_coalesced", 7), ("two_worlds", 5), ("zero_loss", 4)]
+)
 def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
     assert shell.watch(dispatcher_python, JOB, job).healthy() >= at_least
 
@@ -88,6 +90,8 @@ def test_python_without_torch_keeps_its_sitecustomize_and_loads_one_small_module
 
 def test_torch_that_cannot_be_hooked_is_left_alone(shell):
     (shell.folder / "torch.py").write_text("__version__ = '0.4.1'")
-    result = shell.watch(sys.executable, "-c", "import torch; print(torch.__version__, type(torch.__loader__).__name__)")
+    result = shell.watch(
+        sys.executable, "-c", "import torch; print(torch.__version__, type(torch.__loader__).__name__)"
+    )
     assert (result.status, result.stdout) == (0, "0.4.1 SourceFileLoader\n")
     assert "cannot watch PyTorch" in result.stderr

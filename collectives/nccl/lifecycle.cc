@@ -49,8 +49,8 @@ Communicator JoinNew(Registry& registry, uint64_t id, int rank, int size) {
 // The rank joins before NCCL is called, which never returns if the ranks disagree. Inlined so
 // that the return address is that of the NCCL entry point.
 template <typename Forward>
-[[gnu::always_inline]] inline ncclResult_t Create(const ncclUniqueId* id, int rank, int size, ncclComm_t* result,
-                    Forward forward) {
+[[gnu::always_inline]] inline ncclResult_t Create(const ncclUniqueId* id, int rank, int size,
+                                                  ncclComm_t* result, Forward forward) {
   Registry* registry = RegistryForNew();
   if (registry == nullptr || id == nullptr || result == nullptr) return forward();
   if (RecordedByHook(registry->session(), __builtin_return_address(0))) return forward();

@@ -21,7 +21,9 @@ std::string_view WithNul(const char* text) {
   return {text, std::strlen(text) + 1};
 }
 
-uint64_t IdOf(uint64_t hash, DefinitionKind kind) { return Mix(hash, static_cast<uint64_t>(kind)) | 1; }
+uint64_t IdOf(uint64_t hash, DefinitionKind kind) {
+  return Mix(hash, static_cast<uint64_t>(kind)) | 1;
+}
 
 std::atomic<uint64_t>& SlotOf(Session& session, uint64_t id) {
   return session.defined[(id >> 1) % std::size(session.defined)];

@@ -91,7 +91,11 @@ def torchvision(rank):
     backbone = nn.Conv2d(3, 8, 8, stride=8)
     backbone.out_channels = 8
     detector = torchvision.models.detection.FasterRCNN(
-        backbone, 3, min_size=32, max_size=32, rpn_anchor_generator=AnchorGenerator(((16,),), ((1.0,),)),
+        backbone,
+        3,
+        min_size=32,
+        max_size=32,
+        rpn_anchor_generator=AnchorGenerator(((16,),), ((1.0,),)),
         box_roi_pool=torchvision.ops.MultiScaleRoIAlign(["0"], 2, 1),
     )
     model = nn.parallel.DistributedDataParallel(detector)
@@ -115,7 +119,9 @@ def mmengine(rank):
     from mmengine.structures import BaseDataElement, InstanceData
 
     class DataSample(BaseDataElement):
-        gt_instances = property(lambda self: self._gt_instances, lambda self, value: self.set_field(value, "_gt_instances"))
+        gt_instances = property(
+            lambda self: self._gt_instances, lambda self, value: self.set_field(value, "_gt_instances")
+        )
 
     class Model(BaseModel):
         def __init__(self):
@@ -146,7 +152,11 @@ def mmengine(rank):
         env_cfg={"dist_cfg": {"backend": "gloo"}},
         randomness={"seed": 0},
         log_level="ERROR",
-        train_dataloader={**loader, "sampler": {"type": "DefaultSampler", "shuffle": False}, "collate_fn": {"type": "pseudo_collate"}},
+        train_dataloader={
+            **loader,
+            "sampler": {"type": "DefaultSampler", "shuffle": False},
+            "collate_fn": {"type": "pseudo_collate"},
+        },
         train_cfg={"by_epoch": True, "max_epochs": 1},
         optim_wrapper={"optimizer": {"type": "SGD", "lr": 0.01}},
     ).train()

@@ -82,7 +82,10 @@ def fsdp(rank):
     from rankwatch._hook import recorder
 
     keys, record = set(), recorder.record_call
-    recorder.record_call = lambda member, signature, named, *rest: (keys.add(named.key), record(member, signature, named, *rest))[1]
+    recorder.record_call = lambda member, signature, named, *rest: (
+        keys.add(named.key),
+        record(member, signature, named, *rest),
+    )[1]
     model, mesh = network(), init_device_mesh("cpu", (2,))
     for module in (model[0], model):
         fully_shard(module, mesh=mesh)

@@ -1,4 +1,5 @@
-/* Built as a shared library, it makes a one-rank communicator and reduces on it, as libtorch does. */
+/* Built as a shared library, it makes a one-rank communicator and reduces on it, as libtorch does.
+ */
 
 #include "ranks.h"
 

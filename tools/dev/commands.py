@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from tools.dev import bazel
+from tools.dev.bench import BENCHMARKS, bench
 from tools.dev.environments import ROOT
 from tools.dev.install import install
 from tools.dev.lint import lint
@@ -22,6 +23,7 @@ def main() -> int:
     commands.add_parser("lint", help="check format, lint and types").add_argument(
         "--fix", action="store_true", help="reformat files instead"
     )
+    commands.add_parser("bench", help="run the benchmarks, or one").add_argument("name", nargs="?", choices=BENCHMARKS)
     commands.add_parser("install", help="install under PREFIX").add_argument("prefix", type=Path, metavar="PREFIX")
     commands.add_parser("bazel", help="run Bazel, as in `./dev bazel test //watchdog/...`", add_help=False)
     args, rest = parser.parse_known_args()
@@ -43,6 +45,8 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         return test(rest)
     if args.command == "lint":
         return lint(args.fix)
+    if args.command == "bench":
+        return bench(args.name)
     if args.command == "bazel":
         return bazel.run(*(rest or ["help"])).returncode
     if args.command == "install":

@@ -27,27 +27,33 @@ bool ListHas(const Call& call, std::string_view key, const Definitions& definiti
   return !key.empty() && absl::c_linear_search(definitions.keys(call.keys()), key);
 }
 
-const Call* PreviousCall(const Side& side, const Divergence& divergence) {
-  return divergence.before.empty() ? nullptr : divergence.before.back()->CallOf(side.ranks.front());
-}
-
-// Whether the side's call goes on with the loop that its previous call was in.
-bool MidLoop(const Side& side, const Divergence& divergence, const Definitions& definitions) {
-  const Call* previous = PreviousCall(side, divergence);
-  if (!InLoop(side.call) || !InLoop(previous)) return false;
+// If the side's call goes on with a loop, returns the position of that loop's previous key. A key
+// may take several calls, as when a barrier comes before each reduction.
+const Position* PreviousTurn(const Side& side, const Divergence& divergence,
+                             const Definitions& definitions) {
+  if (!InLoop(side.call)) return nullptr;
   const Keys& list = definitions.keys(side.call->keys());
-  return absl::c_find(list, definitions.key(previous->key())) <
-         absl::c_find(list, definitions.key(side.call->key()));
+  for (const auto& position : std::views::reverse(divergence.before)) {
+    const Call* earlier = position->CallOf(side.ranks.front());
+    if (!InLoop(earlier)) return nullptr;
+    if (earlier->key() == side.call->key()) continue;
+    const bool precedes = absl::c_find(list, definitions.key(earlier->key())) <
+                          absl::c_find(list, definitions.key(side.call->key()));
+    return precedes ? position.get() : nullptr;
+  }
+  return nullptr;
 }
 
 // The list of the loop that the side was in at the divergence, or had just come to the end of.
-const Keys& LoopOf(const Side& side, const Divergence& divergence, bool peers_are_mid_loop,
+// `turn` is the PreviousTurn of any side that has one.
+const Keys& LoopOf(const Side& side, const Divergence& divergence, const Position* turn,
                    const Definitions& definitions) {
-  const Call* previous = PreviousCall(side, divergence);
-  if (peers_are_mid_loop && InLoop(previous) && !MidLoop(side, divergence, definitions)) {
+  const Call* previous = turn != nullptr ? turn->CallOf(side.ranks.front()) : nullptr;
+  if (InLoop(previous) && PreviousTurn(side, divergence, definitions) == nullptr) {
     return definitions.keys(previous->keys());
   }
-  return definitions.keys(Comparable(*side.call) && !side.call->keys_remembered() ? side.call->keys() : 0);
+  const bool listed = Comparable(*side.call) && !side.call->keys_remembered();
+  return definitions.keys(listed ? side.call->keys() : 0);
 }
 
 // Inferred keys of two unrelated loops say that the ranks are in different places, not why.
@@ -106,10 +112,12 @@ KeyEvidence CompareKeys(const Call& a, const Call& b, const Definitions& definit
 std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const Positions& after,
                                             std::span<const Side> sides,
                                             const Definitions& definitions) {
-  const bool mid_loop = absl::c_any_of(
-      sides, [&](const Side& side) { return MidLoop(side, divergence, definitions); });
+  const Position* turn = nullptr;
+  for (const Side& side : sides) {
+    if (turn == nullptr) turn = PreviousTurn(side, divergence, definitions);
+  }
   std::vector<Keys> lists;
-  for (const Side& side : sides) lists.push_back(LoopOf(side, divergence, mid_loop, definitions));
+  for (const Side& side : sides) lists.push_back(LoopOf(side, divergence, turn, definitions));
 
   bool behind = false;
   for (size_t i = 0; i < sides.size(); ++i) {
@@ -119,7 +127,7 @@ std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const 
                 Related(call, *sides[j].call, definitions);
       // The other side ran out of keys and went on to something else.
       behind |= InLoop(&call) && !lists[j].empty() && call.key() != sides[j].call->key() &&
-                mid_loop && !absl::c_linear_search(lists[j], definitions.key(call.key()));
+                turn != nullptr && !absl::c_linear_search(lists[j], definitions.key(call.key()));
     }
   }
   if (!behind) return std::nullopt;

@@ -42,6 +42,26 @@ TEST(KeyMismatch, LastKeysMissingShowAsTheNextStepsFirstKey) {
   EXPECT_THAT(job.Findings(), OneFinding(kKeyError, Blames(1), MissesKeys("box")));
 }
 
+TEST(KeyMismatch, ExtraKeyIsFoundPastACallThatHappensToFit) {
+  FakeJob job(3);
+  const auto log = [](FakeJob::Ranks ranks, const Keys& keys) {
+    for (const std::string& key : keys) {
+      ranks.Call(Sig(proto::BARRIER), {key}, keys).Call(Sig(proto::ALL_REDUCE), {key}, keys);
+    }
+  };
+  log(job.Rank(1), {"loss", "extra"});
+  log(job.Only({0, 2}), {"loss"});
+  job.Only({0, 2}).Call(Sig(proto::BARRIER)).Call(Sig(proto::ALL_REDUCE, 1, proto::I64));
+  EXPECT_THAT(job.Findings(), OneFinding(kKeyError, Blames(1), MissesKeys("extra")));
+}
+
+TEST(KeyMismatch, HintedKeysThatMerelyDifferAreNoFinding) {
+  FakeJob job(2);
+  job.Rank(0).With(Call::HINT).ReduceEach({"module.weight"});
+  job.Rank(1).With(Call::HINT).ReduceEach({"weight"});
+  EXPECT_THAT(job.Findings(), IsEmpty());
+}
+
 TEST(KeyMismatch, OtherOrderMissesNothing) {
   FakeJob job(3);
   job.Only({0, 1}).ReduceEach({"a", "b"});

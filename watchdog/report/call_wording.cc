@@ -88,7 +88,8 @@ std::string OutOfStepAdvice(const Finding& finding) {
            "only the printing or saving inside.";
   }
   if (HasCause(finding, proto::Note::EMPTY_INPUT)) {
-    return "make the same calls for an empty batch as for any other, with zeros for what it lacks.\n"
+    return "make the same calls for an empty batch as for any other, with zeros for what it "
+           "lacks.\n"
            "For logged values, use rankwatch.reduce_dict, which does not change the gradients.";
   }
   if (AnyCalls(finding, proto::BARRIER) && InPython(finding)) {

@@ -65,7 +65,8 @@ std::string Sentence(int rank, const Note& note, std::string_view when) {
       return absl::StrCat("At step ", note.step(), ", rank ", rank,
                           " ran a forward pass with no backward pass after it.");
     case Note::FEWER_OUTPUTS:
-      return absl::StrCat("Rank ", rank, "'s forward pass", when, " did not return ", note.text(), ".");
+      return absl::StrCat("Rank ", rank, "'s forward pass", when, " did not return ", note.text(),
+                          ".");
     case Note::SAMPLES:
       return absl::StrCat("Rank ", rank, "'s samples", when, ": ", note.text(), ".");
     default:

@@ -34,7 +34,8 @@ std::string MissingKeysAdvice(const Finding& finding) {
            "logged = communicator.AllReduceKeyed(values, {.on_missing = OnMissing::kPresent});\n"
            "This changes only what is logged, not the gradients.";
   }
-  if (CameThrough(finding, "mmdet/") || CameThrough(finding, "mmseg/") || CameThrough(finding, "mmengine/")) {
+  if (CameThrough(finding, "mmdet/") || CameThrough(finding, "mmseg/") ||
+      CameThrough(finding, "mmengine/")) {
     return "the framework reduces whichever losses the head returns, so return every one on an\n"
            "empty batch too, as a zero that keeps its parameters in the graph:\n"
            "losses[name] = rankwatch.zero_loss(self)\n"

@@ -66,7 +66,9 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
 
     if label is not None:
         keys = Keys(label.name, label.keys, Origin.EXPLICIT)
-    elif backward and training.uses_ddp and not route.called_from_python and signature.operation == Operation.ALL_REDUCE:
+    elif (
+        backward and training.uses_ddp and not route.called_from_python and signature.operation == Operation.ALL_REDUCE
+    ):
         keys = Keys("DDP used parameters" if signature.data_type == I32 else f"DDP gradient bucket {training.buckets}")
         training.buckets += 1
     else:

@@ -21,7 +21,7 @@ PACKERS = ("stack", "cat", "concat", "hstack", "vstack", "array", "asarray", "_f
 
 
 def callee_name(call: ast.Call) -> str:
-    return getattr(call.func, "attr", None) or getattr(call.func, "id", "")
+    return getattr(call.func, "attr", "") + getattr(call.func, "id", "")
 
 
 def bound_names(target: ast.AST) -> set[str]:
@@ -57,7 +57,11 @@ def trace(expressions: list[ast.expr], scope: ast.AST, before: ast.AST) -> Sourc
     for node in statements(scope):
         if isinstance(node, ast.For) and position(node.iter) < position(before) <= position(node):
             targets, value = [node.target], node.iter
-        elif isinstance(node, (ast.Assign, ast.AnnAssign, ast.NamedExpr)) and node.value and position(node) < position(before):
+        elif (
+            isinstance(node, (ast.Assign, ast.AnnAssign, ast.NamedExpr))
+            and node.value
+            and position(node) < position(before)
+        ):
             targets, value = (node.targets if isinstance(node, ast.Assign) else [node.target]), node.value
         else:
             continue
@@ -108,5 +112,7 @@ def _parts(node: ast.AST, sources: Sources) -> list[ast.expr]:
         return []
     if first and (name in PACKERS or "tensor" in name.lower()):
         sources.packed += first
-    of_module = bool(receiver) and not used_names(receiver[0]).isdisjoint(MODULES) and not isinstance(receiver[0], ast.Call)
+    of_module = (
+        bool(receiver) and not used_names(receiver[0]).isdisjoint(MODULES) and not isinstance(receiver[0], ast.Call)
+    )
     return first if first and (of_module or CONVERSIONS.search(name)) else receiver

@@ -37,7 +37,9 @@ SIGNATURES: dict[str, Callable[[Arguments], Signature]] = {
     ),
     "_reduce_scatter_base_": lambda a: plain(Operation.REDUCE_SCATTER, [a["output_tensor"]], a["reduction"]),
     "reduce_scatter_tensor_coalesced_": lambda a: plain(Operation.REDUCE_SCATTER, a["outputs"], a["reduction"]),
-    "gather_": lambda a: gathering(Operation.GATHER, a["input_tensors"][0], _first(a["output_tensors"]), a["root_rank"]),
+    "gather_": lambda a: gathering(
+        Operation.GATHER, a["input_tensors"][0], _first(a["output_tensors"]), a["root_rank"]
+    ),
     "scatter_": lambda a: scattering(
         Operation.SCATTER, a["output_tensors"][0], _first(a["input_tensors"]), root=a["root_rank"]
     ),

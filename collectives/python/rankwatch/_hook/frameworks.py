@@ -46,11 +46,14 @@ def _lightning(frames: Sequence[FrameType]) -> Keys | None:
     if type(name) is not str:
         return None
     same_file = (frame for frame in frames[1:8] if frame.f_code.co_filename == frames[0].f_code.co_filename)
-    results = next((found for frame in same_file if peek.is_a(found := _local(frame, "self"), dict)), {})
+    selves = (_local(frame, "self") for frame in same_file)
+    results: Any = next((each for each in selves if peek.is_a(each, dict)), {})
     names = [
-        _reach(other, "name")
-        for other in (_reach(metric, "meta") for metric in dict.values(results))
-        if _reach(other, "fx") == hook and _reach(other, "_sync", "_should") is True
+        _reach(metric, "meta", "name")
+        for metric in dict.values(results)
+        if _reach(metric, "meta", "fx") == hook
+        # A torchmetrics object synchronises itself.
+        and (_reach(metric, "meta", "_sync", "_should") is True or _reach(metric, "is_tensor") is False)
     ]
     return Keys(name, tuple(dict.fromkeys([*names, name])), Origin.INFERRED)
 

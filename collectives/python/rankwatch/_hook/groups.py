@@ -77,7 +77,7 @@ class Groups:
         # Group names start again in each world, and a launcher's store outlasts a restart. The
         # first rank to come here chooses the id for all.
         self.worlds_made += 1
-        name = f"rankwatch/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{self.worlds_made}"
+        name = f"rankwatch/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.worlds_made}"
         self.world = World(recorder.identify(bytes(store.compare_set(name, "", os.urandom(8).hex()))), rank, size)
         return self._join("world", list(range(size)), backend)
 
@@ -130,9 +130,8 @@ current = Groups()
 os.register_at_fork(after_in_child=current.__init__)  # type: ignore[misc]
 
 
-def _registry(name: str) -> dict[Any, Any]:
-    table: dict[Any, Any] = getattr(c10d._world, name) if hasattr(c10d, "_world") else getattr(c10d, f"_{name}")
-    return table
+def _registry(name: str) -> Any:
+    return getattr(c10d._world, name) if hasattr(c10d, "_world") else getattr(c10d, f"_{name}")
 
 
 def _backends(backend: Any) -> str:
@@ -156,7 +155,9 @@ def install(on_first_group: Callable[[], None]) -> None:
         given = signature.bind(*args, **kwargs).arguments
         size, rank, members, backend, store = list(given.values())[:5]
         if dist.is_initialized():
-            return current.start_group(str(given["group_name"]), list(members), _backends(backend))
+            # Up to PyTorch 2.0, the name is still to be taken from a count of the groups.
+            name = given.get("group_name") or _registry("group_count")
+            return current.start_group(str(name), list(members), _backends(backend))
         world = current.start_world(store, rank, size, _backends(backend))
         if world is not None and unstarted:
             unstarted.pop()()

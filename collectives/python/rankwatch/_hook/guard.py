@@ -21,13 +21,10 @@ _said: set[str] = set()
 os.register_at_fork(after_in_child=_said.clear)
 
 
-def _find_compiling() -> Callable[[], bool]:
-    """A function that torch.compile reads as true in the code that it traces."""
-    found: Callable[[], bool] | None = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
-    return found or getattr(torch._utils, "is_compiling", bool)
-
-
-compiling = _find_compiling()
+# torch.compile reads this as true in the code that it traces.
+compiling: Callable[[], bool] = getattr(
+    getattr(torch, "compiler", None), "is_dynamo_compiling", getattr(torch._utils, "is_compiling", bool)
+)
 
 _graph_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
 
@@ -40,7 +37,9 @@ def never_compiled(function: Function) -> Function:
     """Stops torch.compile from starting a graph at this function. What it calls may still be compiled."""
     if hasattr(_eval_frame, "set_code_exec_strategy"):
         action = _eval_frame._FrameAction
-        _eval_frame.set_code_exec_strategy(function.__code__, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT))
+        _eval_frame.set_code_exec_strategy(
+            function.__code__, _eval_frame._FrameExecStrategy(action.SKIP, action.DEFAULT)
+        )
     elif hasattr(_eval_frame, "skip_code"):
         _eval_frame.skip_code(function.__code__)
     return function
@@ -62,7 +61,9 @@ def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
         with _without_torch_function():
             return function(*args)
     except Exception as error:
-        not_watched(f"some of PyTorch {torch.__version__}, since the hook failed in {function.__name__}: {error!r}", True)
+        not_watched(
+            f"some of PyTorch {torch.__version__}, since the hook failed in {function.__name__}: {error!r}", True
+        )
         return None
     finally:
         _set_eval_frame(callback)

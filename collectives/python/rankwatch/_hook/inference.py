@@ -42,7 +42,11 @@ def plan(callers: Sequence[Caller]) -> Reader | None:
         sources = dataflow.trace(data, path[0], call)
         readers += [PackReader(found, outer) for found in _packed_sources(sources, path[0], call)]
         parameters = getattr(path[0], "args", None)
-        wanted = sources.values & {node.arg for node in ast.walk(parameters) if isinstance(node, ast.arg)} if parameters else set()
+        wanted = (
+            sources.values & {node.arg for node in ast.walk(parameters) if isinstance(node, ast.arg)}
+            if parameters
+            else set()
+        )
         callee = code
         if not wanted:
             break
@@ -140,7 +144,11 @@ def _sequence_makers(sequence: ast.expr, earlier: list[ast.AST]) -> list[tuple[a
     if isinstance(sequence, (ast.ListComp, ast.GeneratorExp)):
         loop, *nested = sequence.generators
         return [] if nested or loop.ifs else [(sequence, key_sources.parse(loop.target, loop.iter))]
-    if isinstance(sequence, (ast.List, ast.Tuple)) and len(sequence.elts) == 1 and isinstance(sequence.elts[0], ast.Starred):
+    if (
+        isinstance(sequence, (ast.List, ast.Tuple))
+        and len(sequence.elts) == 1
+        and isinstance(sequence.elts[0], ast.Starred)
+    ):
         return _sequence_makers(sequence.elts[0].value, earlier)
     if isinstance(sequence, ast.Call):
         if sequence.args and callee_name(sequence) in ("list", "tuple"):
@@ -150,7 +158,9 @@ def _sequence_makers(sequence: ast.expr, earlier: list[ast.AST]) -> list[tuple[a
         return []
 
     before = [node for node in earlier if position(node) < position(sequence)]
-    assignments = [node for node in before if isinstance(node, (ast.Assign, ast.AnnAssign)) and sequence.id in bound_names(node)]
+    assignments = [
+        node for node in before if isinstance(node, (ast.Assign, ast.AnnAssign)) and sequence.id in bound_names(node)
+    ]
     if not assignments or assignments[-1].value is None:
         return []
     since = [node for node in before if position(node) > position(assignments[-1])]

@@ -59,10 +59,17 @@ class Survey:
             self.empty.append(_spell(path) + shape)
 
     def _add_samples(self, name: str, value: Any) -> None:
-        if type(value) is torch.Tensor and value.device.type == "cpu" and value.numel() <= MAX_FANOUT and not value.is_sparse:
+        if (
+            type(value) is torch.Tensor
+            and value.device.type == "cpu"
+            and value.numel() <= MAX_FANOUT
+            and not value.is_sparse
+        ):
             value = value.flatten().tolist()
         for each in value[:MAX_SAMPLES] if type(value) in (list, tuple) else [value]:
-            readable = type(each) in (str, int) or (peek.is_a(each, PurePath) and type(each).__module__.startswith("pathlib"))
+            readable = type(each) in (str, int) or (
+                peek.is_a(each, PurePath) and type(each).__module__.startswith("pathlib")
+            )
             if readable and len(self.samples) < MAX_SAMPLES:
                 self.samples.append(f"{name} {each}")
 

@@ -77,7 +77,9 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
         group = given["group"] or dist.group.WORLD
         data = next(iter(given.values()))
         data = data[0] if type(data) in (list, tuple) and data else data
-        device = data.device.type if isinstance(data, torch.Tensor) else "cuda" if torch.cuda.is_initialized() else "cpu"
+        device = (
+            data.device.type if isinstance(data, torch.Tensor) else "cuda" if torch.cuda.is_initialized() else "cpu"
+        )
         communicator = groups.current.communicator(group, device)
         if communicator is None and not isinstance(data, torch.Tensor):
             communicator = groups.current.communicator(group, "cuda")

@@ -30,9 +30,10 @@ def attributes(value: object) -> dict[str, Any]:
 def attribute(value: object, name: str) -> Any:
     """An attribute that is stored, not computed; or MISSING."""
     own = attributes(value)
-    for table in (own, own.get("_modules")):
-        if is_a(table, dict) and dict.__contains__(table, name):  # type: ignore[arg-type]
-            return dict.__getitem__(table, name)  # type: ignore[arg-type]
+    tables: tuple[Any, ...] = (own, own.get("_modules"))
+    for table in tables:
+        if is_a(table, dict) and dict.__contains__(table, name):
+            return dict.__getitem__(table, name)
     shared = _class_attribute(type(value), name)
     if type(shared) is MemberDescriptorType:
         try:
@@ -73,7 +74,13 @@ def variables(frame: FrameType, names: Iterable[str]) -> dict[str, Any]:
     own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     snapshot = frame.f_locals
     found = {name: snapshot[name] for name in names if name in snapshot}
-    found.update({name: frame.f_globals[name] for name in names if name not in own and name in frame.f_globals and name not in found})
+    found.update(
+        {
+            name: frame.f_globals[name]
+            for name in names
+            if name not in own and name in frame.f_globals and name not in found
+        }
+    )
     # That dictionary stays with the frame, and would keep its tensors alive. A debugger may be using it.
     if type(snapshot) is dict and code.co_flags & 1 and frame.f_trace is None:
         snapshot.clear()

@@ -23,7 +23,14 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
 # The files of torch that only carry a call from its caller to the dispatcher.
 _PLUMBING = ("distributed/distributed_c10d.py", "distributed/c10d_logger.py", "distributed/nn/functional.py")
-_PLUMBING_TOO = ("distributed/_functional_collectives", "_ops.py", "_dynamo/", "_compile.py", "overrides.py", "utils/_contextlib")
+_PLUMBING_TOO = (
+    "distributed/_functional_collectives",
+    "_ops.py",
+    "_dynamo/",
+    "_compile.py",
+    "overrides.py",
+    "utils/_contextlib",
+)
 
 
 class Owner(enum.Enum):
@@ -86,7 +93,7 @@ class Route:
                 break
             read = frameworks.label_reader(spot.short_path, spot.code.co_name)
             if read is not None:
-                return lambda frames: read(frames[depth:])  # noqa: B023
+                return lambda frames: read(frames[depth:])
         callers = [depth for depth, spot in enumerate(spots) if spot.owner is not Owner.PLUMBING]
         # What torch and rankwatch reduce of their own accord has no key in the user's code.
         if KEYS == "off" or not callers or spots[callers[0]].owner not in (Owner.USER, Owner.LIBRARY):
@@ -111,7 +118,9 @@ def trace(frame: FrameType | None) -> tuple[list[FrameType], Route]:
     if len(_spots) + len(_routes) > MAX_CACHED:
         _spots.clear()
         _routes.clear()
-    frames, spots, users = [], [], 0
+    frames: list[FrameType] = []
+    spots: list[Spot] = []
+    users = 0
     while frame is not None and users < MAX_USER_FRAMES and len(spots) < MAX_FRAMES:
         place = (id(frame.f_code), frame.f_lasti)
         spot = _spots.get(place) or _spots.setdefault(place, Spot(frame))

@@ -17,7 +17,17 @@ _TYPE_NUMBERS = {
     **{"float64": 9, "bfloat16": 10, "float8_e4m3fn": 11, "float8_e5m2": 12, "bool": 64, "int16": 65},
 }
 _TYPES = {getattr(torch, name): number for name, number in _TYPE_NUMBERS.items() if hasattr(torch, name)}
-_REDUCTION_NUMBERS = {"SUM": 1, "PRODUCT": 2, "MAX": 3, "MIN": 4, "AVG": 5, "PREMUL_SUM": 6, "BAND": 7, "BOR": 8, "BXOR": 9}
+_REDUCTION_NUMBERS = {
+    "SUM": 1,
+    "PRODUCT": 2,
+    "MAX": 3,
+    "MIN": 4,
+    "AVG": 5,
+    "PREMUL_SUM": 6,
+    "BAND": 7,
+    "BOR": 8,
+    "BXOR": 9,
+}
 
 
 def reduction_numbers() -> dict[int, int]:
@@ -34,10 +44,14 @@ def _counts(tensors: Sequence[Tensor]) -> tuple[int, list[int]]:
     return BYTES, [tensor.numel() * tensor.element_size() for tensor in tensors]
 
 
-def plain(operation: Operation, tensors: Sequence[Tensor], reduction: int = 0, peer: int = 0, tag: int = 0) -> Signature:
+def plain(
+    operation: Operation, tensors: Sequence[Tensor], reduction: int = 0, peer: int = 0, tag: int = 0
+) -> Signature:
     """A call with one size for every rank. Several tensors are a coalesced call, and count together."""
     data_type, counts = _counts(tensors)
-    return Signature(operation, data_type, sum(counts), reduction, peer, tag, tensors[0].shape if len(counts) == 1 else ())
+    return Signature(
+        operation, data_type, sum(counts), reduction, peer, tag, tensors[0].shape if len(counts) == 1 else ()
+    )
 
 
 def _by_peer(signature: Signature, sent: list[int], received: list[int]) -> Signature:
@@ -79,4 +93,6 @@ def all_to_all_single(
             return [count // size] * size
         return [max(int(each), 0) * count // max(tensor.size(0), 1) for each in rows]
 
-    return _by_peer(Signature(Operation.ALL_TO_ALL, data_type), split(given, sent, input_rows), split(output, received, output_rows))
+    return _by_peer(
+        Signature(Operation.ALL_TO_ALL, data_type), split(given, sent, input_rows), split(output, received, output_rows)
+    )

@@ -10,7 +10,9 @@ import warnings
 from types import CodeType
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-RANK_WORDS = re.compile(r"rank(?![a-z])|is_(local_)?(main|master)|is_global_zero|process_index|process_zero", re.IGNORECASE)
+RANK_WORDS = re.compile(
+    r"rank(?![a-z])|is_(local_)?(main|master)|is_global_zero|process_index|process_zero", re.IGNORECASE
+)
 
 
 @functools.lru_cache(maxsize=32)
@@ -56,7 +58,7 @@ def rank_test(code: CodeType, line: int) -> str:
         for node, child in reversed(list(zip(path, path[1:]))):
             if not isinstance(node, ast.If) or child is node.test:
                 continue
-            words = [getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node.test)]
+            words = [getattr(part, "id", "") + getattr(part, "attr", "") for part in ast.walk(node.test)]
             if any(map(RANK_WORDS.search, words)):
                 text = linecache.getline(code.co_filename, node.lineno).strip()
                 return text if child in node.body else f"{text} ... else:"

@@ -132,11 +132,12 @@ def _walk(module: Any, prefix: str) -> list[tuple[str, Any]]:
     """As `named_modules`, which a model may override, and without the names of wrappers."""
     found, seen = [(prefix, module)], {id(module)}
     for name, each in found:
-        children = peek.attributes(each).get("_modules")
-        for part, child in peek.items(children) or ():
+        children = list(peek.items(peek.attributes(each).get("_modules")) or ())
+        for part, child in children:
             if child is not None and id(child) not in seen:
                 seen.add(id(child))
-                found.append((name if part in ("module", "_orig_mod") and len(children) == 1 else f"{name}{part}.", child))  # type: ignore[arg-type]
+                wrapped = part in ("module", "_orig_mod") and len(children) == 1
+                found.append((name if wrapped else f"{name}{part}.", child))
     return found
 
 

@@ -1,0 +1,76 @@
+"""Benchmarks of the installed commands. Each prints its median and its range."""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, Callable
+
+from tools.dev.environments import ROOT, environment
+from tools.dev.install import install
+
+PREFIX = ROOT / "build"
+TRAIN = [str(PREFIX / "bin/rankwatch-train"), "--device=cpu"]
+STOPPED = 86
+
+
+def _run(command: list[str], folder: Path, status: int = 0) -> float:
+    """Returns the seconds that it took."""
+    start = time.monotonic()
+    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+    result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
+    if result.returncode != status:
+        print(result.stderr)
+        raise subprocess.CalledProcessError(result.returncode, command)
+    return time.monotonic() - start
+
+
+def _watched(command: list[str]) -> list[str]:
+    return [str(PREFIX / "bin/rankwatch"), "run", "--out=out", "--", *command]
+
+
+def _show(what: str, values: list[float]) -> None:
+    print(f"{what:<44}{statistics.median(values):8.3f}  ({min(values):.3f} to {max(values):.3f}, {len(values)} runs)")
+
+
+def detection(folder: Path) -> None:
+    python = str(environment("torch") / "bin/python")
+    torchrun = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    jobs = {
+        "trainer, 4 ranks": [[*TRAIN, "--ranks=4", "--reduce=per-key", f"--seed={seed}"] for seed in range(30)],
+        "PyTorch example, 2 ranks": [[*torchrun, str(ROOT / "examples/missing_loss_keys.py")]] * 8,
+    }
+    for name, commands in jobs.items():
+        delays = []
+        for command in commands:
+            _run(_watched(command), folder, STOPPED)
+            delays.append(json.loads((folder / "out/report.json").read_text())["findings"][0]["detection_ms"])
+        _show(f"call to verdict in ms: {name}", delays)
+
+
+def trainer(folder: Path) -> None:
+    runs: dict[str, list[dict[str, Any]]] = {"alone": [], "watched": []}
+    for seed in range(1, 4):
+        command = [*TRAIN, "--ranks=2", f"--seed={seed}", "--summary=summary.json"]
+        for how, summaries in runs.items():
+            seconds = _run(_watched(command) if how == "watched" else command, folder)
+            summaries.append({**json.loads((folder / "summary.json").read_text()), "seconds": seconds})
+    for how, summaries in runs.items():
+        for figure in ("seconds", "accuracy", "mean_iou"):
+            _show(f"trainer, 2 ranks, {how}: {figure}", [summary[figure] for summary in summaries])
+
+
+BENCHMARKS: dict[str, Callable[[Path], None]] = {"detection": detection, "trainer": trainer}
+
+
+def bench(name: str | None) -> int:
+    install(PREFIX)
+    for each in [name] if name else BENCHMARKS:
+        with tempfile.TemporaryDirectory(prefix="rankwatch-bench-") as folder:
+            BENCHMARKS[each](Path(folder))
+    return 0
