@@ -114,7 +114,7 @@ def torchvision(rank):
 
 def mmengine(rank):
     from mmengine.dist import all_reduce_dict
-    from mmengine.model import BaseModel
+    from mmengine.model import BaseModel, MMDistributedDataParallel
     from mmengine.runner import Runner
     from mmengine.structures import BaseDataElement, InstanceData
 
@@ -146,7 +146,8 @@ def mmengine(rank):
     as_if_launched(rank)
     loader = {"dataset": [sample(index) for index in range(10)], "batch_size": 1}
     Runner(
-        Model(),
+        # The runner would wrap the model for a GPU.
+        MMDistributedDataParallel(Model()),
         work_dir="work",
         launcher="pytorch",
         env_cfg={"dist_cfg": {"backend": "gloo"}},

@@ -210,6 +210,84 @@ def appended_then_stacked(d):
     dist.all_reduce(values)
 
 
+@torch.no_grad()
+def decorated_mean(tensor, average=True):
+    result = tensor.clone() if isinstance(tensor, torch.Tensor) else torch.tensor(tensor)
+    dist.barrier() if not average else dist.all_reduce(result, op=dist.ReduceOp.SUM)
+    return result
+
+
+class Logger:
+    def __init__(self, values):
+        self.meters = {name: Meter() for name in values}
+        self._values = values
+
+    @staticmethod
+    def _reduce(value):
+        return mean(value)
+
+    def to_scalar(self, value):
+        return self._reduce(value).item()
+
+    def summary(self):
+        return {f"train/{name}": self.to_scalar(value) for name, value in self._values.items()}
+
+    def synchronise(self):
+        for name in self.meters:
+            self.meters[name].synchronise()
+
+
+@reads(EACH)
+def decorated_helper(d):
+    for name in list(d):
+        d[name] = decorated_mean(d[name]) / 2
+
+
+@reads(EACH)
+def methods(d):
+    Logger(d).summary()
+
+
+@reads(EACH)
+def meters_by_key(d):
+    Logger(d).synchronise()
+
+
+@reads(EACH)
+def under_conditions(d):
+    for name, value in d.items():
+        if not isinstance(value, torch.Tensor):
+            continue
+        with torch.no_grad():
+            if dist.is_available() and dist.is_initialized():
+                total = value.mean().to("cpu")
+                torch.distributed.all_reduce(tensor=total)
+                d[name] = total
+
+
+@reads(EACH)
+def added_to_a_running_total(d):
+    totals = defaultdict(float)
+    for name, value in d.items():
+        totals[name] += mean(value).item() + len(str(name))
+
+
+@reads(NONE)
+def mapped_helper(d):
+    return dict(zip(d, map(mean, d.values())))
+
+
+@reads([(None, "b a")])
+def unzipped_then_stacked(d):
+    names, values = zip(*d.items())
+    dist.all_reduce(torch.stack(values))
+
+
+@reads([(None, "b a")])
+def tensor_of_numbers(d):
+    dist.all_reduce(torch.tensor([float(value) for value in d.values()]).div(2))
+
+
 @reads([(None, "")])
 def left_over_variable(d):
     total = torch.zeros(())

@@ -16,7 +16,9 @@ from rankwatch._hook.source import FUNCTIONS
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 MODULES = ("torch", "th", "np", "numpy", "copy", "math")
-CONVERSIONS = re.compile(r"tensor|clone|copy|detach|scalar|^(float|int|sum|list|tuple)$", re.IGNORECASE)
+CONVERSIONS = re.compile(
+    r"tensor|clone|copy|detach|scalar|device|(^|_)cast|^(float|int|sum|list|tuple)$", re.IGNORECASE
+)
 PACKERS = ("stack", "cat", "concat", "hstack", "vstack", "array", "asarray", "_flatten_dense_tensors")
 
 

@@ -127,17 +127,15 @@ def _runs_once_per_turn(loop: ast.For | ast.comprehension, inside: list[ast.AST]
 
 def _packed_sources(sources: dataflow.Sources, scope: ast.AST, call: ast.Call) -> list[key_sources.KeySource]:
     """What was looped over to make the sequence that became the tensor."""
-    if len(sources.packed) == 0:
-        return []
     earlier = [node for node in statements(scope) if (0, 0) < position(node) < position(call)]
-    found = []
+    found = {}
     for sequence in sources.packed:
         for maker, candidate in _sequence_makers(sequence, earlier):
             # A name that has been given another value since no longer holds the keys.
             later = (node for node in earlier if position(node) > position(maker) and isinstance(node, ast.Assign))
             if candidate is not None and not any(bound_names(node) & candidate.names for node in later):
-                found.append(candidate)
-    return found if len(found) == 1 else []
+                found[(ast.dump(candidate.container), *candidate.order)] = candidate
+    return list(found.values()) if len(found) == 1 else []
 
 
 def _sequence_makers(sequence: ast.expr, earlier: list[ast.AST]) -> list[tuple[ast.AST, key_sources.KeySource | None]]:
@@ -153,6 +151,8 @@ def _sequence_makers(sequence: ast.expr, earlier: list[ast.AST]) -> list[tuple[a
     if isinstance(sequence, ast.Call):
         if sequence.args and callee_name(sequence) in ("list", "tuple"):
             return _sequence_makers(sequence.args[0], earlier)
+        if callee_name(sequence) == "zip" and len(sequence.args) == 1 and isinstance(sequence.args[0], ast.Starred):
+            return [(sequence, key_sources.parse(None, sequence.args[0].value))]
         return [(sequence, key_sources.parse(None, sequence))] if callee_name(sequence) == "values" else []
     if not isinstance(sequence, ast.Name):
         return []

@@ -11,8 +11,11 @@ from typing import Any, Iterable, Iterator
 
 import torch
 
-from rankwatch._hook import peek
+from rankwatch._hook import peek, recorder
+from rankwatch._hook.recorder import NoteKind
 
+OBJECTS_PER_STEP = 1000
+OBJECTS_PER_CALL = 10  # What a call costs, apart from its inputs.
 MAX_DEPTH = 6
 MAX_FANOUT = 64
 MAX_EMPTY = 8
@@ -23,14 +26,26 @@ _OPAQUE = (str, bytes, int, float, type(None), type, FunctionType, ModuleType, t
 
 
 class Survey:
-    """Looks at no more than `budget` objects, and at no tensor's data that is on a GPU."""
+    """Notes what one step's forward passes were given, each thing once.
 
-    def __init__(self, budget: int) -> None:
-        self.budget = budget
-        self.empty: list[str] = []
+    It looks at no more than OBJECTS_PER_STEP objects, and at no tensor's data that is on a GPU.
+    """
+
+    def __init__(self) -> None:
+        self.budget = OBJECTS_PER_STEP
+        self.empty: set[int] = set()  # The ids of the objects.
         self.samples: list[str] = []
 
-    def add(self, inputs: Iterable[tuple[str, Any]]) -> None:
+    def add(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if self.budget <= 0 or type(module).__module__.startswith("torchvision.transforms"):
+            return
+        self.budget -= OBJECTS_PER_CALL
+        known = len(self.samples)
+        self._search(_named_inputs(module, args, kwargs))
+        if self.samples[known:]:
+            recorder.record_note(NoteKind.SAMPLES, ", ".join(self.samples[known:]))
+
+    def _search(self, inputs: Iterable[tuple[str, Any]]) -> None:
         # Breadth first, so that one huge input does not use the budget up. A path is a linked list.
         queue: deque[tuple[Any, Any, int]] = deque(((None, "", name), value, 0) for name, value in inputs)
         seen = set()
@@ -43,20 +58,21 @@ class Survey:
             kind = type(value)
             if issubclass(kind, torch.Tensor):
                 if not value.is_nested and value.numel() == 0:
-                    self._add_empty(path, f" has shape {list(value.shape)}")
+                    self._add_empty(path, value, f" has shape {list(value.shape)}")
             elif kind is array:
                 if value.size == 0:
-                    self._add_empty(path, f" has shape {list(value.shape)}")
+                    self._add_empty(path, value, f" has shape {list(value.shape)}")
             elif kind is list and not value:
-                self._add_empty(path, "")
+                self._add_empty(path, value, "")
             elif depth < MAX_DEPTH and not issubclass(kind, _OPAQUE) and id(value) not in seen:
                 seen.add(id(value))
                 for _, (joint, name, part) in zip(range(MAX_FANOUT), _parts(value)):
                     queue.append(((path, joint, name), part, depth + 1))
 
-    def _add_empty(self, path: Any, shape: str) -> None:
-        if len(self.empty) < MAX_EMPTY:
-            self.empty.append(_spell(path) + shape)
+    def _add_empty(self, path: Any, value: Any, shape: str) -> None:
+        if len(self.empty) < MAX_EMPTY and id(value) not in self.empty:
+            self.empty.add(id(value))
+            recorder.record_note(NoteKind.EMPTY_INPUT, _spell(path) + shape)
 
     def _add_samples(self, name: str, value: Any) -> None:
         if (
@@ -70,7 +86,7 @@ class Survey:
             readable = type(each) in (str, int) or (
                 peek.is_a(each, PurePath) and type(each).__module__.startswith("pathlib")
             )
-            if readable and len(self.samples) < MAX_SAMPLES:
+            if readable and len(self.samples) < MAX_SAMPLES and f"{name} {each}" not in self.samples:
                 self.samples.append(f"{name} {each}")
 
 
@@ -97,7 +113,7 @@ def _spell(path: Any) -> str:
     return _spell(parent) + (f".{name}" if joint == "." else f'["{name}"]' if type(name) is str else f"[{name}]")
 
 
-def named_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+def _named_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
     """Names the positional inputs as the model's own `forward` does, inside any wrappers."""
     names: tuple[str, ...] = ()
     while peek.is_a(module, torch.nn.Module) and not names:

@@ -15,8 +15,6 @@ from rankwatch._hook import calls, groups, inputs, peek, recorder
 from rankwatch._hook.guard import guarded, in_backward, never_compiled
 from rankwatch._hook.recorder import Keys, NoteKind, Operation, Signature
 
-# Per step, for inputs.Survey.
-OBJECT_BUDGET = 1000
 MAX_MODELS = 16
 
 
@@ -35,7 +33,7 @@ class Steps:
     def __init__(self) -> None:
         self.inferring = True
         self.updated = True  # The next forward pass starts a step.
-        self.budget = OBJECT_BUDGET
+        self.survey = inputs.Survey()
         self.models: dict[int, Model] = {}
         self.used: dict[int, Model] = {}  # Since the last update.
 
@@ -44,14 +42,7 @@ class Steps:
             return None
         if self.updated and self.inferring:
             self._start()
-        if self.budget > 0 and not type(module).__module__.startswith("torchvision.transforms"):
-            survey = inputs.Survey(self.budget)
-            survey.add(inputs.named_inputs(module, args, kwargs))
-            self.budget = survey.budget - 10
-            for text in survey.empty:
-                recorder.record_note(NoteKind.EMPTY_INPUT, text)
-            if survey.samples:
-                recorder.record_note(NoteKind.SAMPLES, ", ".join(survey.samples))
+        self.survey.add(module, args, kwargs)
 
         model = self._model(module) if torch.is_grad_enabled() and peek.attribute(module, "training") is True else None
         if model is not None:
@@ -107,7 +98,7 @@ class Steps:
 
     def _start(self) -> None:
         self.updated = False
-        self.budget = OBJECT_BUDGET
+        self.survey = inputs.Survey()
         recorder.start_step()
 
     def _model(self, module: Any) -> Model | None:
