@@ -82,6 +82,15 @@ def values_rebound(d):
 
 
 @reads(EACH)
+def another_call_on_the_line(d):
+    def reduce_op():
+        return dist.ReduceOp.SUM
+
+    for value in d.values():
+        dist.all_reduce(value, reduce_op())
+
+
+@reads(EACH)
 def keys(d):
     for name in d:
         dist.all_reduce(d[name], op=dist.ReduceOp.MAX)
@@ -279,7 +288,7 @@ def mapped_helper(d):
 
 @reads([(None, "b a")])
 def unzipped_then_stacked(d):
-    names, values = zip(*d.items())
+    _names, values = zip(*d.items())
     dist.all_reduce(torch.stack(values))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import re
 from types import CodeType, FrameType
 from typing import Callable, Optional, Sequence, Tuple
 
@@ -13,6 +14,7 @@ from rankwatch._hook.readers import LoopReader, PackReader
 from rankwatch._hook.recorder import Keys
 
 MAX_HELPERS = 6
+COLLECTIVE = re.compile(r"(all_?)?(reduce|gather|to_all|broadcast|scatter)(_(scatter|into|tensor|single|coalesced))*")
 NOT_DATA = ("op", "group", "src", "dst", "async_op", "tag", "group_src", "group_dst")
 
 Caller = Tuple[int, CodeType, int]  # A frame's depth, code and line.
@@ -67,7 +69,7 @@ def _calls_to(callee: CodeType | None, paths: list[list[ast.AST]]) -> list[list[
         name = callee_name(call)
         if callee is not None:
             return name == callee.co_name
-        return any(word in name for word in ("reduce", "gather", "broadcast", "scatter", "all_to_all"))
+        return COLLECTIVE.fullmatch(name) is not None
 
     # Under another name, it is known only if it is the line's outermost call.
     outermost = [path for path in paths if not any(isinstance(node, ast.Call) for node in path[:-1])]
