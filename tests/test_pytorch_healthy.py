@@ -40,6 +40,10 @@ def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
     assert shell.watch(dispatcher_python, JOB, job).healthy() >= at_least
 
 
+def test_subclass_of_work_can_call_its_base(shell, python):
+    assert shell.watch(python, JOB, "subclass_of_work").healthy() == 1
+
+
 def test_fsdp_is_seen_and_labelled(shell, python):
     assert shell.watch(python, JOB, "fsdp").healthy() > 12
 

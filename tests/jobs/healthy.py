@@ -1,5 +1,7 @@
 """Correct jobs, which must raise no alarm."""
 
+import contextlib
+import datetime
 import math
 import random
 import tempfile
@@ -141,6 +143,20 @@ def compiled(rank):
     train(torch.compile(DistributedDataParallel(network()), backend=backend))
     if rank == 0:
         print("graphs", graphs, "breaks", sum(counters["graph_break"].values()))
+
+
+def subclass_of_work(rank):
+    class Counted(dist.Work):
+        waits = 0
+
+        def wait(self, timeout=datetime.timedelta(milliseconds=1)):
+            self.waits += 1
+            return super().wait(timeout)
+
+    work = Counted()
+    with contextlib.suppress(RuntimeError):
+        work.wait()
+    assert work.waits == 1
 
 
 def two_worlds(rank):

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import all_reduce as combine
 
-from rankwatch._hook import recorder
+from rankwatch._hook import recorder, routes
 
 EACH = [("b", "b a"), ("a", "b a")]
 SORTED = [("a", "a b"), ("b", "a b")]
@@ -88,6 +88,14 @@ def another_call_on_the_line(d):
 
     for value in d.values():
         dist.all_reduce(value, reduce_op())
+
+
+@reads(EACH)
+def caches_emptied_in_the_middle_of_a_loop(d):
+    for value in d.values():
+        value = value.clone()  # noqa: PLW2901
+        dist.all_reduce(value)
+        routes._spots.clear()
 
 
 @reads(EACH)

@@ -88,7 +88,7 @@ class Operator:
             calls.training.wait_for(call)
         if calls.HOLD_EACH_CALL and caller is not None and in_c10d and not caller.f_locals.get("async_op", True):
             calls.hold(call)
-        return call, explicit_wait
+        return call, explicit_wait and call.sequence != 0
 
     def _reduction(self, boxed: Any, c10d_frame: FrameType | None) -> int:
         if "op" in boxed._method_names():

@@ -21,8 +21,19 @@ Caller = Tuple[int, CodeType, int]  # A frame's depth, code and line.
 Reader = Callable[[Sequence[FrameType]], Optional[Keys]]
 
 
+# Never emptied: a new reader in the middle of a loop would count its turns wrongly. The job's
+# source bounds it.
+_plans: dict[tuple[Caller, ...], Reader] = {}
+
+
 def plan(callers: Sequence[Caller]) -> Reader | None:
     """`callers` go outwards from the one that called torch.distributed."""
+    nearest = tuple(callers[: MAX_HELPERS + 1])
+    reader = _plans.get(nearest) or _study(nearest)
+    return None if reader is None else _plans.setdefault(nearest, reader)
+
+
+def _study(callers: Sequence[Caller]) -> Reader | None:
     readers: list[Reader] = []
     callee: CodeType | None = None
     wanted: set[str] = set()  # The callee's parameters that the tensor comes from.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from types import FrameType
 from typing import Sequence
 
@@ -28,8 +29,7 @@ class LoopReader:
         self.container_names = source.names
         self.names = {name for name in (source.key, source.value) if name} | self.container_names
         self.remembered: tuple[str, ...] = ()
-        self.counting: tuple[str, ...] = ()
-        self.turn = 0
+        self.last_turn = threading.local()
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
         variables = outer = peek.variables(frames[self.depth], self.names)
@@ -51,9 +51,10 @@ class LoopReader:
     def _count(self, keys: tuple[str, ...]) -> str | None:
         if not self.once_per_turn or not keys:
             return None
-        self.turn = (self.turn + 1) % len(keys) if keys == self.counting else 0
-        self.counting = keys
-        return keys[self.turn]
+        counting, turn = getattr(self.last_turn, "value", ((), 0))
+        turn = (turn + 1) % len(keys) if keys == counting else 0
+        self.last_turn.value = keys, turn
+        return keys[int(turn)]
 
     def _remember(self, key: str) -> Keys:
         """For a dictionary that has no name, such as the result of a call."""

@@ -40,13 +40,15 @@ def _waited(work: Any) -> None:
 
 
 def install() -> None:
-    wait = Work.wait
+    original = Work.wait
 
-    @stands_for(wait)
-    def waiting(work: Any, *args: Any, **kwargs: Any) -> Any:
-        result = wait(work, *args, **kwargs)
+    # pybind11 goes by this name and first parameter to tell a subclass's super().wait() from a call
+    # that it should send to that subclass.
+    @stands_for(original)
+    def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(self, *args, **kwargs)
         if _pending:
-            guarded(_waited, work)
+            guarded(_waited, self)
         return result
 
-    Work.wait = waiting
+    Work.wait = wait
