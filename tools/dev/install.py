@@ -43,13 +43,18 @@ def install(prefix: Path) -> None:
 
     headers = prefix / "include/rankwatch"
     headers.mkdir(parents=True, exist_ok=True)
-    for header in [ROOT / "collectives/recorder/rankwatch.h", *(ROOT / "collectives/communicator").glob("*.h")]:
+    for header in public_headers():
         shutil.copyfile(header, headers / header.name)
     for source, name in (("rankwatch", "python/rankwatch"), ("boot", "python-boot")):
         shutil.rmtree(prefix / "lib/rankwatch" / name, ignore_errors=True)
         ignored = shutil.ignore_patterns("__pycache__")
         shutil.copytree(ROOT / "collectives/python" / source, prefix / "lib/rankwatch" / name, ignore=ignored)
     shutil.copyfile(ROOT / "NOTICE", prefix / "lib/rankwatch/NOTICE")
+
+
+def public_headers() -> list[Path]:
+    """Those that are included as "rankwatch/NAME.h"."""
+    return [ROOT / "collectives/recorder/rankwatch.h", *(ROOT / "collectives/communicator").glob("*.h")]
 
 
 def _libraries_from(env: Path, programs: list[Path]) -> set[Path]:

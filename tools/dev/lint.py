@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tools.dev import bazel
 from tools.dev.environments import CACHE, ROOT, environment
+from tools.dev.install import public_headers
 
 
 def lint(fix: bool) -> int:
@@ -33,8 +35,9 @@ def lint(fix: bool) -> int:
     if not fix:
         checks.append([tools / "mypy", f"--cache-dir={CACHE / 'mypy'}"])
     failed = [Path(check[0]).name for check in checks if subprocess.run(check, cwd=ROOT, check=False).returncode]
-    if not fix and not _clang_tidy(tools / "clang-tidy"):
-        failed.append("clang-tidy")
+    with tempfile.TemporaryDirectory(prefix="rankwatch-lint-") as scratch:
+        if not fix and not _clang_tidy(tools / "clang-tidy", scratch):
+            failed.append("clang-tidy")
     print(f"lint: {', '.join(failed)} found problems" if failed else "lint: clean")
     return int(bool(failed))
 
@@ -45,10 +48,12 @@ def _files(*patterns: str) -> list[str]:
     return [name for name in names if (ROOT / name).exists()]
 
 
-def _clang_tidy(program: Path) -> bool:
-    generated = bazel.build(
-        "//proto:all", "//trainer:uci_digits", "//collectives/communicator", "//collectives/recorder:api"
-    )
+def _clang_tidy(program: Path, scratch: str) -> bool:
+    generated = bazel.build("//proto:all", "//trainer:uci_digits")
+    public = Path(scratch, "rankwatch")
+    public.mkdir()
+    for header in public_headers():
+        (public / header.name).symlink_to(header)
     env = environment("build")
     flags = [
         "-DNDEBUG",
@@ -56,8 +61,7 @@ def _clang_tidy(program: Path) -> bool:
         f"--sysroot={env / bazel.TRIPLE / 'sysroot'}",
         f"--gcc-toolchain={env}",
         f"-I{ROOT}",
-        f"-I{generated / 'collectives/communicator/_virtual_includes/communicator'}",
-        f"-I{generated / 'collectives/recorder/_virtual_includes/api'}",
+        f"-I{scratch}",
         *(f"-isystem{folder}" for folder in [generated, *bazel.include_folders()]),
     ]
 
