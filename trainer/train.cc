@@ -36,8 +36,10 @@ absl::StatusOr<KeyedMeans> RunStep(const Options& options, const Canvases& canva
   Step();
   // Ranks take consecutive parts of one sequence, so together they act as one rank would.
   const int64_t images = int64_t{options.batch} * communicator.size();
+  Loading(true);
   const Batch batch =
       canvases.Take(step * images + communicator.rank() * options.batch, options.batch);
+  Loading(false);
   model.Forward(batch, 1.0f / images);
 
   absl::Status status;

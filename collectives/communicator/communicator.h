@@ -30,6 +30,7 @@ namespace rankwatch {
 // See rankwatch.h.
 inline void Step() { rankwatch_step(); }
 inline void BeforeUpdate() { rankwatch_before_update(); }
+inline void Loading(bool loading) { rankwatch_loading(loading); }
 inline void Note(const std::string& text) { rankwatch_note(text.c_str()); }
 
 // What a call reduces: its key, the keys of the loop that it is part of, or both.
@@ -78,6 +79,8 @@ class Communicator {
 
   // The mean of one host value over the ranks. Waits for the stream, as does the next function.
   absl::StatusOr<float> Mean(float value, const Label& label = {}, Where where = Where::current()) {
+    LabelNextCall({}, where);
+    rankwatch_value(label.key.c_str(), value);
     const absl::Status status = OnHost(std::span(&value, 1), [&](void* data) {
       return AllReduce(data, 1, ncclFloat, ncclAvg, label, where);
     });
@@ -89,6 +92,10 @@ class Communicator {
   // that none had before. Not for use inside an NCCL group.
   absl::StatusOr<KeyedMeans> AllReduceKeyed(const KeyedValues& values, KeyedOptions options = {},
                                             Where where = Where::current()) {
+    LabelNextCall({}, where);
+    for (const auto& [key, entry] : values) {
+      if (entry.weight != 0) rankwatch_value(key.c_str(), entry.value);
+    }
     while (true) {
       internal::PackedValues packed(known_keys_, values, options);
       absl::Status status = OnHost(std::span(packed.numbers()), [&](void* data) {

@@ -11,6 +11,9 @@
 // word is zero until then, because the reader zeroes what it has consumed before advancing `tail`.
 // A full ring drops the entry and counts it.
 //
+// What is a state and not an event is in the header, where a full ring cannot lose it and where it
+// costs the agent nothing until it looks: the waits that stand now, and answers about stacks.
+//
 // The memory is a sealed memfd, which the process hands to the agent over a socket (channel.h). It
 // outlives a SIGKILL, and takes no room on a disk or in /dev/shm. It is never stored, and both
 // sides come from one installation, so only one version is read.
@@ -24,7 +27,7 @@
 
 namespace rankwatch::journal {
 
-inline constexpr uint64_t kMagic = 0x314c4e524a5752;  // "RWJRNL1"
+inline constexpr uint64_t kMagic = 0x324c4e524a5752;  // "RWJRNL2"
 inline constexpr size_t kDefaultRingBytes = size_t{4} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{512} << 10;
 
@@ -46,21 +49,90 @@ struct VerifiedMark {
   std::atomic<uint64_t> sequence;
 };
 
+// A call that is waited for.
+struct Awaited {
+  uint64_t sequence;
+  MemberId member;
+  int32_t peer;
+  int32_t tag;
+  uint8_t operation;
+  uint8_t behind;  // As in proto::Wait::behind.
+  uint16_t reserved;
+  bool operator==(const Awaited&) const = default;
+};
+
+inline constexpr uint32_t kMaxAwaited = 16;
+inline constexpr uint32_t kWaitSlots = 256;
+
+// Calls beyond kMaxAwaited are left out, which can hide a wait but not make one up.
+struct Wait {
+  uint64_t id;
+  uint64_t lane;
+  uint64_t site;
+  int64_t step;
+  uint32_t state;
+  uint32_t count;  // Zero if there is no wait.
+  Awaited calls[kMaxAwaited];
+};
+
+// Belongs to one thread or stream. `version` is odd while `wait` is being changed.
+struct alignas(64) WaitSlot {
+  std::atomic<bool> taken;
+  std::atomic<uint32_t> version;
+  Wait wait;
+};
+
+// The agent advances `asked`, a futex. The process writes its answer, then stores the number that
+// it saw in `answered` with release order.
+struct Question {
+  std::atomic<bool> listening;
+  std::atomic<uint32_t> asked;
+  std::atomic<uint32_t> answered;
+};
+
+// Enough of a thread to unwind its stack elsewhere.
+struct ThreadSnapshot {
+  static constexpr int kFramePointer = 6, kStackPointer = 7, kProgramCounter = 16;
+
+  int32_t tid;
+  uint32_t all_registers;  // Otherwise only the stack pointer and the program counter are known.
+  uint64_t registers[17];  // By their DWARF numbers on x86-64.
+  int64_t system_call;     // That the thread is blocked in, or -1.
+  uint64_t arguments[6];
+  uint64_t stack_bytes;  // Zero if the thread could not be read.
+  char stack[256 << 10];
+};
+
 struct Header {
   // Written once by the process, before the agent has the memory.
   uint64_t magic;
   int32_t launcher_rank;  // -1 when no launcher gave one.
   int32_t launcher_size;
+  uint32_t attempt;  // Restarts so far and restarts allowed, from an elastic launcher.
+  uint32_t max_restarts;
 
   // Written by the process. Offsets only grow; the ring's size is a power of two.
   alignas(64) std::atomic<uint64_t> head;
   std::atomic<uint64_t> dropped;
+  std::atomic<int32_t> exit_status;  // Plus one, once exit() has been called.
+  WaitSlot waits[kWaitSlots];
 
   // Written by the agent.
   alignas(64) std::atomic<uint64_t> tail;  // Release, after zeroing.
   std::atomic<GateState> gate_state;
   std::atomic<uint32_t> gate_epoch;  // A futex, advanced after a change to the state or the marks.
+  std::atomic<bool> speaks;          // This is the process that says so if the agent dies.
   VerifiedMark verified[kMaxMembers];
+
+  // The stacks of Python's threads, as JSON in the form of `py-spy dump --json`.
+  Question python_question;
+  uint32_t python_bytes;
+  char python_stacks[256 << 10];
+
+  // The agent sets `may_signal` and `snapshot.tid` before it asks.
+  Question native_question;
+  bool may_signal;
+  ThreadSnapshot snapshot;
 };
 
 enum class Type : uint32_t {
@@ -73,6 +145,9 @@ enum class Type : uint32_t {
   kMark,
   kNote,
   kGroup,
+  kFailedWait,
+  kRaised,
+  kNonFinite,
 };
 
 // Fields that name an enum of proto/events.proto hold its numbers. Times are CLOCK_MONOTONIC.
@@ -90,6 +165,7 @@ struct Definition {
   uint32_t reserved;
 };
 
+// May be followed by each member's global rank, as an i32.
 struct Join {
   uint64_t time_ns;
   uint64_t communicator;
@@ -124,6 +200,7 @@ struct Alias {
 struct Device {
   MemberId member;
   int32_t gpu;
+  uint64_t identity;
 };
 
 // When sizes differ by peer, followed by one u64 count per peer for what is sent, then the same
@@ -159,6 +236,9 @@ struct Mark {
   int64_t step;
   uint32_t thread;
   uint32_t kind;
+  uint64_t loading_ns;
+  uint64_t compute_ns;
+  uint64_t waiting_ns;
 };
 
 // Followed by the text.
@@ -167,6 +247,31 @@ struct Note {
   int64_t step;
   uint32_t thread;
   uint32_t kind;
+  uint64_t site;
+};
+
+// Followed by the text.
+struct Raised {
+  uint64_t time_ns;
+  uint64_t site;
+  uint8_t uncaught;
+  uint8_t from_backend;
+  uint8_t interrupt;
+  uint8_t reserved[5];
+};
+
+struct FailedWait {
+  uint64_t time_ns;
+  Wait wait;
+};
+
+struct NonFinite {
+  uint64_t time_ns;
+  int64_t step;
+  uint64_t sequence;
+  uint64_t key;
+  uint64_t site;
+  uint64_t member;
 };
 
 constexpr size_t EntryBytes(size_t payload_bytes) { return 8 + (payload_bytes + 7) / 8 * 8; }

@@ -1,14 +1,11 @@
 #include "collectives/journal/reader.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <bit>
-#include <climits>
 #include <cstring>
+
+#include "collectives/journal/futex.h"
 
 namespace rankwatch::journal {
 
@@ -55,9 +52,18 @@ void Reader::SetVerified(MemberId member, uint64_t sequence) {
   mark.member.store(member, std::memory_order_release);
 }
 
-void Reader::WakeGate() {
-  ++header_->gate_epoch;
-  syscall(SYS_futex, &header_->gate_epoch, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+void Reader::WakeGate() { AdvanceAndWake(header_->gate_epoch); }
+
+std::vector<Wait> Reader::Waits() const {
+  std::vector<Wait> waits;
+  for (WaitSlot& slot : header_->waits) {
+    const uint32_t version = slot.version.load(std::memory_order_acquire);
+    if (version % 2 != 0 || slot.wait.count == 0) continue;
+    const Wait wait = slot.wait;
+    // A read-modify-write, so that the copy cannot be moved after it.
+    if (slot.version.fetch_add(0) == version) waits.push_back(wait);
+  }
+  return waits;
 }
 
 }  // namespace rankwatch::journal

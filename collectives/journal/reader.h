@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "collectives/journal/format.h"
 
@@ -33,6 +34,9 @@ class Reader {
   void SetVerified(MemberId member, uint64_t sequence);
   void SetGateState(GateState state) { header_->gate_state = state; }
   void WakeGate();
+
+  // The waits that stand now. One that is just changing is left out.
+  std::vector<Wait> Waits() const;
 
   const Header& header() const { return *header_; }
 

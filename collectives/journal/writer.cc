@@ -1,13 +1,10 @@
 #include "collectives/journal/writer.h"
 
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <ctime>
+
+#include "collectives/journal/futex.h"
 
 namespace rankwatch::journal {
 
@@ -22,7 +19,8 @@ bool Writer::AppendBytes(Type type, std::string_view record, std::string_view tr
   const size_t payload_bytes = record.size() + trailer.size();
   const size_t entry_bytes = EntryBytes(payload_bytes);
   // The last quarter is kept for the rare entries that give meaning to all later ones.
-  const bool frequent = type == Type::kCall || type == Type::kMark || type == Type::kNote;
+  const bool frequent = type == Type::kCall || type == Type::kMark || type == Type::kNote ||
+ type == Type::kNonFinite;
   const size_t limit = frequent ? ring_bytes_ / 4 * 3 : ring_bytes_;
 
   uint64_t head = 0;
@@ -61,9 +59,7 @@ uint64_t Writer::Verified(MemberId member) const {
 }
 
 void Writer::WaitForGate(uint32_t epoch, int64_t timeout_ns) const {
-  const timespec timeout = {.tv_sec = timeout_ns / 1'000'000'000,
-                            .tv_nsec = timeout_ns % 1'000'000'000};
-  syscall(SYS_futex, &header_->gate_epoch, FUTEX_WAIT, epoch, &timeout, nullptr, 0);
+  WaitForChange(header_->gate_epoch, epoch, timeout_ns);
 }
 
 }  // namespace rankwatch::journal

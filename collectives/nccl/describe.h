@@ -14,7 +14,7 @@ namespace rankwatch::nccl {
 inline void Describe(recorder::Session& session, ncclComm_t handle, Communicator& communicator) {
   if (communicator.described) return;
   communicator.described = true;
-  int rank = 0, gpu = -1;
+  int rank = 0, gpu = cudaInvalidDeviceId;
   if (communicator.member == 0 &&
       RANKWATCH_FORWARD(ncclCommUserRank, handle, &rank) == ncclSuccess &&
       RANKWATCH_FORWARD(ncclCommCount, handle, &communicator.size) == ncclSuccess) {
@@ -24,6 +24,7 @@ inline void Describe(recorder::Session& session, ncclComm_t handle, Communicator
   if (RANKWATCH_FORWARD(ncclCommCuDevice, handle, &gpu) == ncclSuccess && gpu >= 0) {
     recorder::RecordDevice(session, communicator.member, gpu);
   }
+  communicator.on_host = gpu == cudaCpuDeviceId;
 }
 
 }  // namespace rankwatch::nccl

@@ -2,9 +2,11 @@
 
 #include <pthread.h>
 
+#include <bit>
 #include <cstdlib>
 #include <span>
 
+#include "collectives/nccl/launch.h"
 #include "collectives/recorder/gate.h"
 #include "collectives/recorder/thread_state.h"
 
@@ -15,13 +17,20 @@ using recorder::Call;
 using recorder::Session;
 
 void Record(Session& session, std::span<const Call> calls) {
+  const CudaDriver* driver = CudaDriver::Get();
+  bool runs = false;
   for (const Call& call : calls) {
     const uint64_t sequence = recorder::RecordCall(session, call);
-    const bool collective =
-        call.operation != recorder::kSend && call.operation != recorder::kReceive;
-    if (collective && !call.discarded) recorder::Await(session, call.member, sequence);
+    const auto stream = std::bit_cast<cudaStream_t>(call.lane);
+    // A captured call runs only when its graph is replayed, so nothing waits for it.
+    if (sequence == 0 || call.discarded || (driver != nullptr && driver->Capturing(stream))) continue;
+    runs = true;
+    Launch::Get().Add(recorder::AwaitedCall(call, sequence), stream, call.site, /*own=*/true);
+    if (call.operation != recorder::kSend && call.operation != recorder::kReceive) {
+      recorder::Await(session, call.member, sequence);
+    }
   }
-  if (session.settings.check == recorder::Settings::Check::kOp) recorder::PassGate(session);
+  if (runs && session.settings.check == recorder::Settings::Check::kOp) recorder::PassGate(session);
 }
 
 }  // namespace
@@ -44,7 +53,10 @@ void Group::Submit(Session& session, const Call& call) {
 
 void Group::End(bool runs) {
   if (!open() || --depth_ > 0) return;
-  if (!runs || spoiled_) size_ = 0;
+  if (!runs || spoiled_) {
+ size_ = 0;
+ Launch::Get().Clear();
+ }
   spoiled_ = false;
   if (size_ == 0) return;
   recorder::ThreadState::Get().ClearLabel();

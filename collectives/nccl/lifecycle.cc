@@ -11,12 +11,15 @@
 #include <cstring>
 #include <optional>
 
+#include "collectives/nccl/cuda_driver.h"
 #include "collectives/nccl/describe.h"
 #include "collectives/nccl/group.h"
 #include "collectives/nccl/real_nccl.h"
 #include "collectives/nccl/registry.h"
+#include "collectives/recorder/definitions.h"
 #include "collectives/recorder/hash.h"
 #include "collectives/recorder/recorder.h"
+#include "collectives/recorder/waits.h"
 
 namespace rankwatch::nccl {
 namespace {
@@ -46,6 +49,27 @@ Communicator JoinNew(Registry& registry, uint64_t id, int rank, int size) {
   return {id, local_rank, recorder::Join(registry.session(), id, rank, size, local_rank), size};
 }
 
+// Forwards a call in which the ranks meet. In a group they do so at its end, which is not shown.
+template <typename Forward>
+ncclResult_t Meet(recorder::Session& session, const recorder::Awaited& meeting, const void* caller,
+                  Forward forward) {
+  if (Group::Get().open()) return forward();
+  recorder::BeginWait(session, recorder::kBlocked, {&meeting, 1},
+                      recorder::DefineNativeSite(session, caller));
+  const ncclResult_t status = forward();
+  recorder::EndWait(session, /*failed=*/!Accepted(status));
+  return status;
+}
+
+// NCCL refuses two ranks on one GPU, so this cannot wait until the communicator is ready.
+void RecordCurrentDevice(recorder::Session& session, recorder::MemberId member) {
+  const CudaDriver* driver = CudaDriver::Get();
+  CUdevice device = 0;
+  if (driver != nullptr && driver->current_device(&device) == CUDA_SUCCESS) {
+    recorder::RecordDevice(session, member, device, driver->Identity(device));
+  }
+}
+
 // The rank joins before NCCL is called, which never returns if the ranks disagree. Inlined so
 // that the return address is that of the NCCL entry point.
 template <typename Forward>
@@ -55,7 +79,10 @@ template <typename Forward>
   if (registry == nullptr || id == nullptr || result == nullptr) return forward();
   if (RecordedByHook(registry->session(), __builtin_return_address(0))) return forward();
   const Communicator communicator = JoinNew(*registry, IdOf(*id), rank, size);
-  const ncclResult_t status = forward();
+  const ncclResult_t status =
+      Meet(registry->session(), {.member = communicator.member, .operation = recorder::kConnect},
+           __builtin_return_address(0), forward);
+  RecordCurrentDevice(registry->session(), communicator.member);
   if (Accepted(status) && *result != nullptr) {
     registry->Add(*result, communicator);
   } else {
@@ -98,6 +125,12 @@ ncclResult_t Derive(ncclComm_t parent_handle, std::optional<uint64_t> trait, ncc
   Communicator* added = registry->Find(*result);
   if (added != nullptr && state == ncclSuccess) Describe(registry->session(), *result, *added);
   return status;
+}
+
+// The job is dealing with a failure, and may mean to go on without a rank.
+void RecordRegrouping() {
+  recorder::Session* session = InsideNccl() ? nullptr : recorder::Session::Get();
+  if (session != nullptr) recorder::RecordMark(*session, recorder::kRegrouped);
 }
 
 // The rank leaves before NCCL frees the handle, whose address another thread may get next.
@@ -154,9 +187,17 @@ ncclResult_t ncclCommInitAll(ncclComm_t* comms, int size, const int* devices) {
 ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* child,
                            ncclConfig_t* config) {
   const auto trait = color == NCCL_SPLIT_NOCOLOR ? std::nullopt : std::optional<uint64_t>(color);
-  return nccl::Derive(comm, trait, child, [&] {
+  const auto forward = [&] {
     return RANKWATCH_FORWARD(ncclCommSplit, comm, color, key, child, config);
-  });
+  };
+  nccl::Registry* registry = nccl::InsideNccl() ? nullptr : nccl::Registry::Get();
+  const nccl::Communicator* parent = registry != nullptr ? registry->Find(comm) : nullptr;
+  if (parent == nullptr) return forward();
+  const recorder::Awaited split = {
+      .sequence = parent->children + 1, .member = parent->member, .operation = recorder::kSplit};
+  const void* caller = __builtin_return_address(0);
+  return nccl::Derive(comm, trait, child,
+                      [&] { return nccl::Meet(registry->session(), split, caller, forward); });
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, ncclComm_t* child,
@@ -166,6 +207,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, 
   for (int i = 0; excluded != nullptr && i < excluded_count; ++i) {
     trait += recorder::Mix(1, excluded[i]);
   }
+  nccl::RecordRegrouping();
   if ((flags & NCCL_SHRINK_ABORT) != 0) nccl::Retire(comm);
   return nccl::Derive(comm, trait, child, [&] {
     return RANKWATCH_FORWARD(ncclCommShrink, comm, excluded, excluded_count, child, config, flags);
@@ -192,6 +234,7 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int
 }
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
+  nccl::RecordRegrouping();
   nccl::Retire(comm);
   return RANKWATCH_FORWARD(ncclCommRevoke, comm, flags);
 }
@@ -207,6 +250,7 @@ ncclResult_t ncclCommDestroy(ncclComm_t comm) {
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {
+  nccl::RecordRegrouping();
   nccl::End(comm);
   return RANKWATCH_FORWARD(ncclCommAbort, comm);
 }

@@ -6,11 +6,13 @@
 #pragma GCC visibility pop
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 
 #include "collectives/nccl/describe.h"
 #include "collectives/nccl/group.h"
+#include "collectives/nccl/launch.h"
 #include "collectives/nccl/real_nccl.h"
 #include "collectives/nccl/registry.h"
 #include "collectives/recorder/definitions.h"
@@ -28,6 +30,7 @@ struct Arguments {
   cudaStream_t stream;
   std::optional<ncclRedOp_t> reduction;
   std::optional<int> peer;  // Or the root.
+  const void* summands = nullptr;
 };
 
 // NCCL answers these with an error and does not count the call.
@@ -53,6 +56,32 @@ recorder::Call ToCall(const Arguments& args) {
   };
 }
 
+// A gradient may rightly overflow, and only a key or a lone value says that this is none. Memory on
+// a GPU is not read.
+bool PutsInNonFinite(const Arguments& args, bool keyed) {
+  constexpr size_t kMaxCount = 1024;
+  if (args.summands == nullptr || (args.reduction != ncclSum && args.reduction != ncclAvg) ||
+      args.count > (keyed ? kMaxCount : 1)) {
+    return false;
+  }
+  const auto any = [&](const auto* values) {
+    return !std::all_of(values, values + args.count, [](auto value) { return std::isfinite(value); });
+  };
+  return (args.type == ncclFloat && any(static_cast<const float*>(args.summands))) ||
+         (args.type == ncclDouble && any(static_cast<const double*>(args.summands)));
+}
+
+// Forwards what starts the thread's calls running.
+template <typename Forward>
+ncclResult_t Run(recorder::Session& session, Forward forward) {
+  if (Group::Get().open()) return forward();
+  Launch& launch = Launch::Get();
+  launch.Begin(session);
+  const ncclResult_t result = forward();
+  launch.End(session, result);
+  return result;
+}
+
 // Inlined so that the return address is that of the NCCL entry point.
 template <typename Forward>
 [[gnu::always_inline]] inline ncclResult_t Watch(const Arguments& args, Forward forward) {
@@ -74,10 +103,15 @@ template <typename Forward>
     call.site = label.site != 0 ? label.site
                                 : recorder::DefineNativeSite(session, __builtin_return_address(0));
     group.Submit(session, call);
+    if (communicator->on_host && PutsInNonFinite(args, call.key != 0)) {
+      recorder::RecordNonFinite(session, member, /*sequence=*/0, thread.step(), call.key, call.site);
+    }
+  } else if (const journal::Wait* hooked = recorder::CurrentWait(session)) {
+    Launch::Get().Add(hooked->calls[0], args.stream, hooked->site, /*own=*/false);
   }
   if (!group.open() || member == 0) thread.ClearLabel();
 
-  const ncclResult_t result = forward();
+  const ncclResult_t result = Run(session, forward);
   if (!Accepted(result)) {
     group.Spoil();
     // The call was recorded, but NCCL may not have counted it.
@@ -91,9 +125,10 @@ ncclResult_t EndGroup(bool runs, Forward forward) {
   if (InsideNccl()) return forward();
   Group& group = Group::Get();
   group.End(runs);
-  const ncclResult_t result = forward();
+  Registry* registry = Registry::Get();
+  const ncclResult_t result = registry != nullptr ? Run(registry->session(), forward) : forward();
   group.Ended(Accepted(result));
-  if (Registry* registry = Registry::Get()) registry->CollectStored();
+  if (registry != nullptr) registry->CollectStored();
   return result;
 }
 
@@ -106,14 +141,14 @@ namespace recorder = rankwatch::recorder;
 
 ncclResult_t ncclAllReduce(const void* send, void* recv, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
-  return Watch({recorder::kAllReduce, count, type, comm, stream, op}, [&] {
+  return Watch({recorder::kAllReduce, count, type, comm, stream, op, {}, send}, [&] {
     return RANKWATCH_FORWARD(ncclAllReduce, send, recv, count, type, op, comm, stream);
   });
 }
 
 ncclResult_t ncclReduce(const void* send, void* recv, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
-  return Watch({recorder::kReduce, count, type, comm, stream, op, root}, [&] {
+  return Watch({recorder::kReduce, count, type, comm, stream, op, root, send}, [&] {
     return RANKWATCH_FORWARD(ncclReduce, send, recv, count, type, op, root, comm, stream);
   });
 }

@@ -19,6 +19,7 @@ struct Communicator {
   int size;
   bool described;  // Whether NCCL has been asked for the rank, size and device.
   uint32_t children;
+  bool on_host;  // Its buffers are host memory.
 };
 
 // The communicators that this process was seen to make. Finding one takes no lock.

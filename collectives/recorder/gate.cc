@@ -4,6 +4,7 @@
 
 #include "collectives/journal/channel.h"
 #include "collectives/recorder/recorder.h"
+#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace rankwatch::recorder {
@@ -33,10 +34,7 @@ void Pause(Session& session, int64_t timeout_ns) {
   RecordMark(session, kGateTimedOut);
 }
 
-}  // namespace
-
-bool PassGate(Session& session, int64_t timeout_ns) {
-  if (session.settings.check == Settings::Check::kAsync) return false;
+bool Hold(Session& session, int64_t timeout_ns) {
   const journal::Header& header = session.journal.header();
   const uint64_t start_ns = NowNs();
   uint64_t next_bell_ns = 0;
@@ -58,12 +56,23 @@ bool PassGate(Session& session, int64_t timeout_ns) {
     if (now_ns >= next_bell_ns) {
       if (!journal::RingBell(session.settings.agent)) {
         session.gate_paused_until_ns = UINT64_MAX;
+        SayIfAgentIsGone(session);
         return false;
       }
       next_bell_ns = now_ns + kBellIntervalNs;
     }
     session.journal.WaitForGate(epoch, std::min(left_ns, kBellIntervalNs));
   }
+}
+
+}  // namespace
+
+bool PassGate(Session& session, int64_t timeout_ns) {
+  if (session.settings.check == Settings::Check::kAsync) return false;
+  StepClock::Get().SetWaiting(true);
+  const bool verified = Hold(session, timeout_ns);
+  StepClock::Get().SetWaiting(false);
+  return verified;
 }
 
 }  // namespace rankwatch::recorder

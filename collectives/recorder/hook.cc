@@ -1,12 +1,17 @@
 // What the PyTorch hook calls, through ctypes. It is installed with this library, so unlike
 // rankwatch.h this is no promise to anyone else.
 
+#include <algorithm>
 #include <cstring>
 
+#include "collectives/journal/futex.h"
 #include "collectives/recorder/definitions.h"
 #include "collectives/recorder/gate.h"
 #include "collectives/recorder/recorder.h"
+#include "collectives/recorder/lock.h"
+#include "collectives/recorder/responder.h"
 #include "collectives/recorder/thread_state.h"
+#include "collectives/recorder/waits.h"
 #include "rankwatch/rankwatch.h"
 
 namespace journal = rankwatch::journal;
@@ -22,17 +27,19 @@ RANKWATCH_API int rankwatch_hook_open() {
   return session != nullptr;
 }
 
-RANKWATCH_API uint32_t rankwatch_hook_join(uint64_t communicator, int rank, int size) {
+RANKWATCH_API uint32_t rankwatch_hook_join(uint64_t communicator, int rank, int size,
+                                           const char* global_ranks, size_t bytes) {
   Session* session = Session::Get();
-  return session ? recorder::Join(*session, communicator, rank, size, /*local_rank=*/0) : 0;
+  if (session == nullptr) return 0;
+  return recorder::Join(*session, communicator, rank, size, /*local_rank=*/0, {global_ranks, bytes});
 }
 
 RANKWATCH_API void rankwatch_hook_leave(uint32_t member) {
   if (Session* session = Session::Get()) recorder::Leave(*session, member);
 }
 
-RANKWATCH_API void rankwatch_hook_device(uint32_t member, int gpu) {
-  if (Session* session = Session::Get()) recorder::RecordDevice(*session, member, gpu);
+RANKWATCH_API void rankwatch_hook_device(uint32_t member, int gpu, uint64_t identity) {
+  if (Session* session = Session::Get()) recorder::RecordDevice(*session, member, gpu, identity);
 }
 
 RANKWATCH_API void rankwatch_hook_group(uint64_t id, int rank, int world_size, uint64_t site,
@@ -48,13 +55,30 @@ RANKWATCH_API uint64_t rankwatch_hook_define(uint32_t kind, const char* text, si
   return session ? recorder::DefineText(*session, journal::DefinitionKind{kind}, {text, bytes}) : 0;
 }
 
-// `record` is a journal::Call and what follows it.
+// `record` is a journal::Call and what follows it. The thread is presumed to wait for the call.
 RANKWATCH_API uint64_t rankwatch_hook_call(const char* record, size_t bytes) {
   Session* session = Session::Get();
   journal::Call call;
   if (session == nullptr || bytes < sizeof call) return 0;
   std::memcpy(&call, record, sizeof call);
-  return recorder::RecordCall(*session, call, {record + sizeof call, bytes - sizeof call});
+  const uint64_t sequence =
+      recorder::RecordCall(*session, call, {record + sizeof call, bytes - sizeof call});
+  const recorder::Awaited awaited = recorder::AwaitedCall(call, sequence);
+  recorder::BeginWait(*session, recorder::kPresumed, {&awaited, call.discarded ? 0u : 1u},
+                      call.site);
+  return sequence;
+}
+
+RANKWATCH_API void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation, uint64_t sequence,
+                                             int peer, int tag, uint64_t site, bool certain) {
+  const recorder::Awaited awaited = {sequence, member, peer, tag, operation};
+  if (Session* session = Session::Get()) {
+    recorder::BeginWait(*session, certain ? recorder::kBlocked : recorder::kPresumed, {&awaited, 1}, site);
+  }
+}
+
+RANKWATCH_API void rankwatch_hook_end_wait(int failed) {
+  if (Session* session = Session::Get()) recorder::EndWait(*session, failed != 0);
 }
 
 RANKWATCH_API void rankwatch_hook_await(uint32_t member, uint64_t sequence) {
@@ -70,9 +94,52 @@ RANKWATCH_API void rankwatch_hook_start_step() {
   if (Session* session = Session::Get()) recorder::RecordMark(*session, recorder::kStepMark);
 }
 
-RANKWATCH_API void rankwatch_hook_note(uint32_t kind, const char* text, size_t bytes) {
+RANKWATCH_API int64_t rankwatch_hook_step() { return recorder::ThreadState::Get().step(); }
+
+RANKWATCH_API void rankwatch_hook_mark(uint32_t kind) {
+  if (Session* session = Session::Get()) recorder::RecordMark(*session, recorder::MarkKind{kind});
+}
+
+RANKWATCH_API void rankwatch_hook_non_finite(uint32_t member, uint64_t sequence, int64_t step,
+                                             uint64_t key, uint64_t site) {
   if (Session* session = Session::Get()) {
-    recorder::RecordNote(*session, recorder::NoteKind{kind}, {text, bytes});
+    recorder::RecordNonFinite(*session, member, sequence, step, key, site);
+  }
+}
+
+RANKWATCH_API void rankwatch_hook_raised(const char* text, size_t bytes, uint64_t site,
+                                         bool uncaught, bool from_backend, bool interrupt) {
+  if (Session* session = Session::Get()) {
+    const journal::Raised raised = {recorder::NowNs(), site, uncaught, from_backend, interrupt};
+    session->journal.Append(journal::Type::kRaised, raised, {text, bytes});
+  }
+}
+
+// Blocks until the agent wants Python's stacks, and returns the number to answer with.
+RANKWATCH_API uint32_t rankwatch_hook_next_question() {
+  Session& session = *Session::Get();
+  {
+    const recorder::Lock lock(session.members_mutex);
+    recorder::StartResponder(session);
+  }
+  journal::Question& question = session.journal.header().python_question;
+  question.listening = true;
+  while (question.asked == question.answered) {
+    journal::WaitForChange(question.asked, question.answered, INT64_MAX / 2);
+  }
+  return question.asked;
+}
+
+RANKWATCH_API void rankwatch_hook_answer(uint32_t asked, const char* text, size_t bytes) {
+  journal::Header& header = Session::Get()->journal.header();
+  header.python_bytes = std::min(bytes, sizeof header.python_stacks);
+  std::memcpy(header.python_stacks, text, header.python_bytes);
+  header.python_question.answered.store(asked, std::memory_order_release);
+}
+
+RANKWATCH_API void rankwatch_hook_note(uint32_t kind, const char* text, size_t bytes, uint64_t site) {
+  if (Session* session = Session::Get()) {
+    recorder::RecordNote(*session, recorder::NoteKind{kind}, {text, bytes}, site);
   }
 }
 

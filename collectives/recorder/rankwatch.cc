@@ -1,8 +1,11 @@
 #include "rankwatch/rankwatch.h"
 
+#include <cmath>
+
 #include "collectives/recorder/definitions.h"
 #include "collectives/recorder/gate.h"
 #include "collectives/recorder/recorder.h"
+#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace recorder = rankwatch::recorder;
@@ -47,4 +50,16 @@ void rankwatch_note(const char* text) {
   if (session != nullptr && text != nullptr) {
     recorder::RecordNote(*session, recorder::kUserNote, text);
   }
+}
+
+void rankwatch_loading(int loading) { recorder::StepClock::Get().SetLoading(loading != 0); }
+
+void rankwatch_value(const char* key, double value) {
+  Session* session = Session::Get();
+  if (session == nullptr || std::isfinite(value)) return;
+  ThreadState& thread = ThreadState::Get();
+  uint64_t site = thread.NextLabel().site;
+  if (site == 0) site = recorder::DefineNativeSite(*session, __builtin_return_address(0));
+  recorder::RecordNonFinite(*session, thread.last_member(), /*sequence=*/0, thread.step(),
+                            key ? recorder::DefineKeys(*session, {&key, 1}) : 0, site);
 }

@@ -39,6 +39,14 @@ RANKWATCH_API void rankwatch_before_update(void);
  * set a culprit apart from its peers. Only the first 1,024 bytes are kept. */
 RANKWATCH_API void rankwatch_note(const char* text);
 
+/* Call with 1 before this thread fetches a batch, and with 0 after. The report then shows that time
+ * as data loading, and not as compute. */
+RANKWATCH_API void rankwatch_loading(int loading);
+
+/* Shows a value that is about to be copied to the GPU and summed or averaged over the ranks. The
+ * first rank with NaN or infinity gets a warning. */
+RANKWATCH_API void rankwatch_value(const char* key, double value);
+
 #ifdef __cplusplus
 }
 #endif

@@ -4,6 +4,8 @@
 #include <cstdlib>
 
 #include "collectives/recorder/lock.h"
+#include "collectives/recorder/responder.h"
+#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace rankwatch::recorder {
@@ -30,7 +32,8 @@ uint64_t NextSequence(Member& member, const Call& call) {
 
 }  // namespace
 
-MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank) {
+MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank,
+ std::string_view global_ranks) {
   if (rank < 0 || rank >= size) return 0;
   const Lock lock(session.members_mutex);
   uint32_t slot = 0;
@@ -50,9 +53,11 @@ MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint3
   member.awaited = 0;
   const MemberId id = member.generation * kMaxMembers + slot;
   const journal::Join join = {NowNs(), communicator, id, rank, size, local_rank};
-  if (member.transfers == nullptr || !session.journal.Append(Type::kJoin, join)) return 0;
+  if (member.transfers == nullptr || !session.journal.Append(Type::kJoin, join, global_ranks)) return 0;
   member.id.store(id, std::memory_order_release);
   session.member_slots_used = std::max(session.member_slots_used.load(), slot + 1);
+  // A session that a test made is not the process's, and does not outlive a thread.
+  if (&session == Session::Get()) StartResponder(session);
   return id;
 }
 
@@ -64,12 +69,15 @@ void Leave(Session& session, MemberId id) {
   }
 }
 
+bool IsMember(Session& session, MemberId member) { return Find(session, member) != nullptr; }
+
 void RecordAlias(Session& session, uint64_t alias, uint64_t communicator) {
   session.journal.Append(Type::kAlias, journal::Alias{NowNs(), alias, communicator});
 }
 
-void RecordDevice(Session& session, MemberId member, int gpu) {
-  if (Find(session, member)) session.journal.Append(Type::kDevice, journal::Device{member, gpu});
+void RecordDevice(Session& session, MemberId member, int gpu, uint64_t identity) {
+  if (!IsMember(session, member)) return;
+  session.journal.Append(Type::kDevice, journal::Device{member, gpu, identity});
 }
 
 uint64_t RecordCall(Session& session, Call call, std::string_view counts) {
@@ -79,6 +87,7 @@ uint64_t RecordCall(Session& session, Call call, std::string_view counts) {
   call.time_ns = NowNs();
   call.thread = thread.id();
   call.step = thread.step();
+  thread.set_last_member(call.member);
   if (call.sequence == 0) call.sequence = NextSequence(*member, call);
   return session.journal.Append(Type::kCall, call, counts) ? call.sequence : 0;
 }
@@ -92,13 +101,21 @@ void Await(Session& session, MemberId id, uint64_t sequence) {
 
 void RecordMark(Session& session, MarkKind kind) {
   ThreadState& thread = ThreadState::Get();
-  session.journal.Append(Type::kMark, journal::Mark{NowNs(), thread.step(), thread.id(), kind});
+  journal::Mark mark = {NowNs(), thread.step(), thread.id(), kind};
+  if (kind == kStepMark) StepClock::Get().StartStep(mark);
+  session.journal.Append(Type::kMark, mark);
 }
 
-void RecordNote(Session& session, NoteKind kind, std::string_view text) {
+void RecordNote(Session& session, NoteKind kind, std::string_view text, uint64_t site) {
   ThreadState& thread = ThreadState::Get();
-  session.journal.Append(Type::kNote, journal::Note{NowNs(), thread.step(), thread.id(), kind},
+  session.journal.Append(Type::kNote, journal::Note{NowNs(), thread.step(), thread.id(), kind, site},
                          {text.data(), std::min(text.size(), kMaxNoteBytes)});
+}
+
+void RecordNonFinite(Session& session, MemberId member, uint64_t sequence, int64_t step,
+                     uint64_t key, uint64_t site) {
+  session.journal.Append(Type::kNonFinite,
+                         journal::NonFinite{NowNs(), step, sequence, key, site, member});
 }
 
 }  // namespace rankwatch::recorder

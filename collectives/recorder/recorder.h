@@ -16,10 +16,12 @@ using journal::Call;
 
 // Records that a rank of this process is `rank` of `size` in a communicator. Returns zero if it
 // cannot be watched; the functions below ignore a member that is zero or has left.
-MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank);
+MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank,
+              std::string_view global_ranks = {});
 void Leave(Session& session, MemberId member);
+bool IsMember(Session& session, MemberId member);
 void RecordAlias(Session& session, uint64_t alias, uint64_t communicator);
-void RecordDevice(Session& session, MemberId member, int gpu);
+void RecordDevice(Session& session, MemberId member, int gpu, uint64_t identity = 0);
 
 // Fills in the call's time, thread and step, and its sequence number unless it has one. Returns
 // that number, or zero if the agent will not see the call. `counts` is as in journal::Call.
@@ -29,7 +31,9 @@ uint64_t RecordCall(Session& session, Call call, std::string_view counts = {});
 void Await(Session& session, MemberId member, uint64_t sequence);
 
 void RecordMark(Session& session, MarkKind kind);
-void RecordNote(Session& session, NoteKind kind, std::string_view text);
+void RecordNote(Session& session, NoteKind kind, std::string_view text, uint64_t site = 0);
+void RecordNonFinite(Session& session, MemberId member, uint64_t sequence, int64_t step,
+                     uint64_t key, uint64_t site);
 
 }  // namespace rankwatch::recorder
 

@@ -1,6 +1,7 @@
 #include "collectives/recorder/session.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -44,6 +45,20 @@ void ReadLauncherRank(journal::Header& header) {
   }
 }
 
+uint32_t NumberIn(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? 0 : static_cast<uint32_t>(std::strtoul(text, nullptr, 10));
+}
+
+// A parent that is not watched may collect the status before the agent can read it.
+void RecordExit(int status, void*) {
+  if (Session* session = Session::Get()) {
+    session->exiting = true;
+    session->journal.header().exit_status = (status & 0xff) + 1;
+    SayIfAgentIsGone(*session);
+  }
+}
+
 bool ShareJournal(Session& session) {
   // Growing a file past the limit would raise SIGXFSZ.
   rlimit file_size = {};
@@ -59,6 +74,8 @@ bool ShareJournal(Session& session) {
   if (memory != MAP_FAILED) {
     session.journal = journal::Writer(memory, journal::kDefaultRingBytes);
     ReadLauncherRank(session.journal.header());
+    session.journal.header().attempt = NumberIn("TORCHELASTIC_RESTART_COUNT");
+    session.journal.header().max_restarts = NumberIn("TORCHELASTIC_MAX_RESTARTS");
     shared = journal::SendJournal(session.settings.agent, fd);
     if (!shared) munmap(memory, kJournalBytes);
   }
@@ -77,6 +94,8 @@ Session* Create() {
     if (std::strcmp(gate, "step") == 0) session->settings.check = Settings::Check::kStep;
     if (std::strcmp(gate, "op") == 0) session->settings.check = Settings::Check::kOp;
   }
+  const char* gpu_events = std::getenv("RANKWATCH_USE_GPU_EVENTS");
+  session->settings.gpu_events = gpu_events != nullptr && std::strcmp(gpu_events, "on") == 0;
   if (ShareJournal(*session)) return session;
   std::free(session);
   return nullptr;
@@ -89,7 +108,10 @@ constinit std::atomic<Session*> Session::current = nullptr;
 Session* Session::Open() {
   if (Session* session = Get()) return session;
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { pthread_atfork(nullptr, nullptr, ForgetInChild); });
+  pthread_once(&once, [] {
+ pthread_atfork(nullptr, nullptr, ForgetInChild);
+ on_exit(RecordExit, nullptr);
+ });
 
   const Lock lock(open_mutex);
   if (!tried_to_open) {
@@ -97,6 +119,15 @@ Session* Session::Open() {
     current.store(Create(), std::memory_order_release);
   }
   return Get();
+}
+
+void SayIfAgentIsGone(Session& session) {
+  std::atomic<bool>& speaks = session.journal.header().speaks;
+  if (!speaks || journal::RingBell(session.settings.agent) || !speaks.exchange(false)) return;
+  // The agent's end may have closed a pipe here, and SIGPIPE would end the job.
+  pollfd output = {STDERR_FILENO, POLLOUT};
+  if (poll(&output, 1, 0) != 1 || output.revents != POLLOUT) return;
+  dprintf(STDERR_FILENO, "rankwatch: the agent is gone, so every call from here on is unchecked\n");
 }
 
 uint64_t NowNs() {

@@ -19,6 +19,7 @@ struct Settings {
 
   char agent[65];  // RANKWATCH_AGENT: the name of the agent's sockets.
   Check check;     // RANKWATCH_GATE: step or op. Anything else never holds.
+  bool gpu_events;  // RANKWATCH_USE_GPU_EVENTS: on.
 };
 
 struct Member {
@@ -53,9 +54,11 @@ struct Session {
   Settings settings;
   journal::Writer journal;
   std::atomic<bool> hook_has_pytorch;
+  std::atomic<bool> exiting;
 
   pthread_mutex_t members_mutex;  // Held to take or free a slot.
   std::atomic<uint32_t> member_slots_used;
+  bool responding;  // Whether the responder's thread runs. Guarded by `members_mutex`.
   Member members[journal::kMaxMembers];
 
   // Ids whose definitions are in the journal. An id that is pushed out is only defined again.
@@ -65,6 +68,9 @@ struct Session {
   std::atomic<uint32_t> gate_timeouts;
   std::atomic<uint64_t> gate_paused_until_ns;
 };
+
+// An agent that is killed cannot say what goes unchecked, so one of its processes does, once.
+void SayIfAgentIsGone(Session& session);
 
 uint64_t NowNs();
 

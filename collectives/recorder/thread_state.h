@@ -25,6 +25,10 @@ class ThreadState {
   int64_t step() const;
   void StartStep();
 
+  // The member that the thread called on last, or zero.
+  uint32_t last_member() const { return last_member_; }
+  void set_last_member(uint32_t member) { last_member_ = member; }
+
   // The label of the next call, to be filled in.
   Label& NextLabel();
 
@@ -34,6 +38,7 @@ class ThreadState {
 
  private:
   uint32_t id_ = 0;
+  uint32_t last_member_ = 0;
   int64_t steps_marked_ = 0;
   Label label_ = {};
   uint64_t label_taken_by_ = 0;  // A bit for each local rank.

@@ -18,6 +18,15 @@ enum Operation : uint8_t {
   kScatter,
   kSend,
   kReceive,
+  kConnect = 13,
+  kSplit,
+};
+
+enum WaitState : uint32_t {
+  kPresumed,
+  kBlocked,
+  kQueued,
+  kRunning,
 };
 
 enum MarkKind : uint32_t {
@@ -25,6 +34,8 @@ enum MarkKind : uint32_t {
   kCheckedUpdate,
   kUncheckedUpdate,
   kGateTimedOut,
+  kRegrouped,
+  kProgress,
 };
 
 enum NoteKind : uint32_t {

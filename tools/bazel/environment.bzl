@@ -33,6 +33,7 @@ def _conda_environment(ctx):
         # Libraries without a pkg-config file.
         "cpptrace": ["-lcpptrace"],
         "cuda": ["-L" + cuda, "-lcublas", "-lcudart_static", "-ldl", "-lrt", "-lpthread"],
+        "libdw": ["-ldw"],
         "nccl": ["-lnccl"],
     }
     for name, packages in _PKG_CONFIG.items():

@@ -1,10 +1,8 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 #include <filesystem>
 #include <memory>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -14,11 +12,9 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/out_folder.h"
-#include "watchdog/analysis/analysis.h"
+#include "tools/cli/replay.h"
 #include "watchdog/report/files.h"
-#include "watchdog/report/wording.h"
 #include "watchdog/trace/format.h"
-#include "watchdog/trace/reader.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -45,44 +41,6 @@ absl::StatusOr<std::set<fs::path>> FindTraces(const std::vector<std::string>& pa
       return absl::NotFoundError(absl::StrCat("no ", trace::kExtension, " file in ", path));
   }
   return traces;
-}
-
-absl::StatusOr<proto::Report> Replay(const std::set<fs::path>& traces) {
-  std::vector<trace::Reader> readers;
-  for (const fs::path& path : traces) {
-    absl::StatusOr<trace::Reader> reader = trace::Reader::Open(path);
-    if (!reader.ok()) return reader.status();
-    readers.push_back(*std::move(reader));
-  }
-
-  // Agents' clocks do not agree, so traces take turns, and no time passes: every member is waited
-  // for until the end.
-  std::optional<proto::Hello> hello;
-  std::optional<Analysis> analysis;
-  for (bool more = true; std::exchange(more, false);) {
-    for (trace::Reader& reader : readers) {
-      const std::optional<proto::AgentMessage> message = reader.Next();
-      if (!message) continue;
-      more = true;
-      if (message->has_hello() && hello && hello->job() != message->hello().job()) {
-        return absl::InvalidArgumentError(absl::StrCat(
-            "these are traces of two jobs, ", hello->job(), " and ", message->hello().job()));
-      }
-      if (message->has_hello()) hello = message->hello();
-      if (!analysis) analysis.emplace(message->hello().tolerated());
-      if (message->has_batch()) analysis->Add(message->batch(), absl::UnixEpoch());
-    }
-  }
-  if (!analysis) return absl::DataLossError("the traces hold nothing that can be read");
-
-  proto::Report report = analysis->Report();
-  if (hello) report.set_job(hello->job());
-  size_t damaged_bytes = 0;
-  for (const trace::Reader& reader : readers) damaged_bytes += reader.damaged_bytes();
-  if (damaged_bytes > 0)
-    report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged_bytes));
-  Explain(report);
-  return report;
 }
 
 int Analyze(const std::vector<std::string>& paths, const std::string& out) {

@@ -1,10 +1,11 @@
-#include <cstdlib>
+#include <unistd.h>
 
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "watchdog/agent/stack_taker.h"
 
 int main(int argc, char** argv) {
   namespace cli = rankwatch::cli;
@@ -32,5 +33,6 @@ int main(int argc, char** argv) {
   if (app.get_subcommands().empty()) {
     return cli::Refuse("name a command: run, coordinator, analyze or demo; see `rankwatch --help`");
   }
+  if (rankwatch::StackTaker::Busy()) _exit(status);
   return status;
 }

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 #include <memory>
-#include <set>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "grpcpp/create_channel.h"
@@ -12,12 +12,8 @@
 #include "tools/cli/console.h"
 #include "tools/cli/installation.h"
 #include "tools/cli/out_folder.h"
-#include "watchdog/agent/agent.h"
-#include "watchdog/analysis/analysis.h"
+#include "tools/cli/reporter.h"
 #include "watchdog/coordinator/server.h"
-#include "watchdog/report/files.h"
-#include "watchdog/report/phrases.h"
-#include "watchdog/report/wording.h"
 #include "watchdog/trace/format.h"
 
 namespace rankwatch::cli {
@@ -25,62 +21,37 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kNoRanks =
-    "saw no rank, so nothing was checked. Ranks are hidden if NCCL is linked statically or called "
-    "through dlsym or ctypes, if they run on another machine, in a container or as another user, "
-    "if a script replaces LD_PRELOAD or PYTHONPATH, or if Python runs with -I, -E or -S. Put "
-    "`rankwatch run --` directly before the program that starts them on each machine";
-
-// Tells the user, and keeps the report files up to date.
-class Reporter final : public Agent::Observer {
- public:
-  explicit Reporter(fs::path shown_folder)
-      : shown_(std::move(shown_folder)), folder_(fs::absolute(shown_)) {}
-
-  void Watching(int ranks_seen, int world_size) override {
-    Say(absl::StrCat("watching ", ranks_seen, " of ", Count(world_size, "rank")));
+// An attempt's place in the --out folder, from which the one before it is moved away.
+struct Output {
+  Output(const fs::path& folder, const std::string& agent_name) {
+    absl::StatusOr<Descriptor> prepared = PrepareOutFolder(folder);
+    status = prepared.status();
+    if (!status.ok()) return;
+    reservation = *std::move(prepared);
+    auto created = trace::Writer::Create(folder / "trace" /
+                                         absl::StrCat(DatedName(agent_name), trace::kExtension));
+    status = created.status();
+    if (status.ok()) trace = *std::move(created);
   }
 
-  void Trouble(const std::string& message) override { Say(message); }
-
-  // A job that is left running may hang for good, so the files are written now.
-  void Found(const proto::Report& found) override {
-    proto::Report report = found;
-    report.set_format(kReportFormat);
-    Explain(report);
-    for (const proto::Finding& finding : report.findings()) {
-      if (shown_findings_.insert(finding.proof_time_ns()).second) Show(finding);
-    }
-    written_ = WriteReportFiles(report, folder_);
-  }
-
-  void Finish(const Agent::Outcome& outcome) {
-    if (outcome.report.stopped()) ResetTerminal();
-    proto::Report report = outcome.report;
-    if (!outcome.saw_a_process) report.add_unchecked("everything, since no rank was seen");
-    Found(report);
-    if (!outcome.saw_a_process) {
-      Say(kNoRanks);
-    } else {
-      Say(absl::StrCat(report.stopped() ? "stopped the job; " : "", RenderTotals(report)));
-    }
-    if (!written_.ok()) {
-      Say(written_.message());
-    } else if (!report.findings().empty()) {
-      Say(absl::StrCat("the report is in ", (shown_ / "report.txt").string()));
-    }
-  }
-
- private:
-  const fs::path shown_;
-  const fs::path folder_;
-  std::set<uint64_t> shown_findings_;
-  absl::Status written_;
+  absl::Status status;
+  Descriptor reservation;
+  std::unique_ptr<trace::Writer> trace;
 };
+
+// Returns whether the launcher has started its ranks again, or else when it has ended.
+bool AwaitRestart(Command& command, Journals& journals) {
+  while (journals.restarts_left() && !journals.restarted() && !command.status()) {
+    journals.Wait(absl::Seconds(1), {{command.signal_fd(), POLLIN}});
+    command.HandleSignals();
+    journals.Accept();
+  }
+  return journals.restarted();
+}
 
 }  // namespace
 
-int Run(const RunOptions& options) {
+int Run(RunOptions options) {
   Command command;
   if (const absl::Status status = Command::CheckRunnable(options.command[0]); !status.ok()) {
     return Refuse(status.message());
@@ -93,15 +64,17 @@ int Run(const RunOptions& options) {
   const std::string agent_name = absl::StrCat(HostName(), "-", getpid());
   const fs::path out = options.out.empty() ? fs::path("rankwatch-out") / DatedName(agent_name)
                                            : fs::path(options.out);
-  const absl::StatusOr<Descriptor> reservation = PrepareOutFolder(out);
-  if (!reservation.ok()) return Refuse(reservation.status().message());
-  const auto trace =
-      trace::Writer::Create(out / "trace" / absl::StrCat(DatedName(agent_name), trace::kExtension));
-  if (!trace.ok()) return Refuse(trace.status().message());
+  // A wrong path is the user's to mend now. A full disk is no reason to keep a job from running.
+  auto output = std::make_unique<Output>(out, agent_name);
+  if (!output->status.ok() && !absl::IsResourceExhausted(output->status)) {
+    return Refuse(output->status.message());
+  }
 
+  const bool only_observes = options.agent.stop_on.empty();
   (*environment)["RANKWATCH_AGENT"] = journals->address();
   (*environment)["RANKWATCH_INFER_KEYS"] = options.keys;
-  (*environment)["RANKWATCH_GATE"] = options.stop_on.empty() ? "async" : options.check;
+  (*environment)["RANKWATCH_GATE"] = only_observes ? "async" : options.check;
+  (*environment)["RANKWATCH_USE_GPU_EVENTS"] = options.gpu_events;
   if (const absl::Status status = command.Start(options.command, *environment); !status.ok()) {
     return Refuse(status.message());
   }
@@ -111,20 +84,30 @@ int Run(const RunOptions& options) {
   if (options.coordinator.empty()) embedded = CoordinatorServer::Start("").value();
   grpc::ChannelArguments direct;
   direct.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  Link link(embedded != nullptr
-                ? embedded->InProcessChannel()
-                : grpc::CreateCustomChannel(options.coordinator, grpc::InsecureChannelCredentials(),
-                                            direct));
+  const std::shared_ptr<grpc::Channel> channel =
+      embedded != nullptr ? embedded->InProcessChannel()
+                          : grpc::CreateCustomChannel(options.coordinator,
+                                                      grpc::InsecureChannelCredentials(), direct);
 
   const std::string program = fs::path(options.command[0]).filename();
-  const std::string job =
-      options.job.empty() ? absl::StrCat(program, "@", agent_name) : options.job;
-  Reporter reporter(out);
-  const Agent::Outcome outcome =
-      Agent({Printable(job), options.stop_on}, command, *journals, link, **trace, reporter).Run();
-  reporter.Finish(outcome);
-  return HasError(outcome.report) && !options.stop_on.empty() ? kFoundError
-                                                              : outcome.command_status;
+  std::string& job = options.agent.job;
+  job = Printable(job.empty() ? absl::StrCat(program, "@", agent_name) : job);
+  options.agent.py_spy = Prefix() / "lib/rankwatch/py-spy";
+  while (true) {
+    Reporter reporter(out);
+    Link link(channel);
+    const proto::Report report =
+        Agent(options.agent, command, *journals, link, output->trace.get(), reporter).Run();
+    reporter.Finish(report, output->trace != nullptr ? output->trace->Close() : output->status);
+    if (!AwaitRestart(command, *journals)) {
+      return HasError(report) && !only_observes ? kFoundError : command.status().value_or(1);
+    }
+    journals->StartNextAttempt();
+    Say(absl::StrCat("the launcher has restarted the ranks; the report so far moves to ",
+                     (out / "previous").string()));
+    output.reset();
+    output = std::make_unique<Output>(out, agent_name);
+  }
 }
 
 }  // namespace rankwatch::cli

@@ -1,11 +1,10 @@
 #ifndef TOOLS_CLI_RUN_H_
 #define TOOLS_CLI_RUN_H_
 
-#include <set>
 #include <string>
 #include <vector>
 
-#include "proto/report.pb.h"
+#include "watchdog/agent/agent.h"
 
 namespace rankwatch::cli {
 
@@ -14,13 +13,13 @@ struct RunOptions {
   std::string out;  // Empty for a new folder under rankwatch-out/.
   std::string check = "step";
   std::string keys = "on";
-  std::set<proto::Finding::Kind> stop_on;
+  std::string gpu_events = "on";
+  Agent::Options agent;  // The job is empty for a name that no other job has.
   std::string coordinator;  // Empty for one inside this process.
-  std::string job;          // Empty for a name that no other job has.
 };
 
 // Runs the command under an agent, and returns the exit status of `rankwatch run`.
-int Run(const RunOptions& options);
+int Run(RunOptions options);
 
 }  // namespace rankwatch::cli
 

@@ -38,9 +38,34 @@ absl::StatusOr<std::set<Finding::Kind>> ParseStopOn(const std::string& text) {
   return chosen;
 }
 
+// Takes a number of seconds too.
+absl::Status ParseTime(std::string_view flag, const std::string& text, bool may_be_zero,
+                       absl::Duration& time) {
+  const bool parsed = absl::ParseDuration(text, &time) || absl::ParseDuration(text + "s", &time);
+  const absl::Duration least = may_be_zero ? absl::ZeroDuration() : absl::Milliseconds(1);
+  if (parsed && time >= least && time <= absl::Hours(24 * 365)) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(flag, ": '", text, "' is not a time",
+                                                 may_be_zero ? "" : " above zero",
+                                                 ", such as 30s, 10m or 1h30m"));
+}
+
+// A kind that is named, and would never be an error by itself, is meant to stop the job.
+std::set<Finding::Kind> Escalated(const std::set<Finding::Kind>& named, bool has_timeout) {
+  std::set<Finding::Kind> escalated;
+  for (const Finding::Kind kind : named) {
+    const bool timed = kind == Finding::STALL || kind == Finding::STUCK_COLLECTIVE ||
+                       kind == Finding::LOST_CONTACT;
+    if (timed ? !has_timeout : kind > Finding::RANK_EXITED) escalated.insert(kind);
+  }
+  return escalated;
+}
+
 struct RunFlags {
   RunOptions options;
   std::string stop_on = "errors";
+  std::string stall_after = "30s";
+  std::string timeout = "off";
+  std::string grace = "30s";
 
   // CLI11 would pass over a bad value that came from a variable, so values are checked here.
   int CheckAndRun(std::vector<std::string> words) {
@@ -64,7 +89,16 @@ struct RunFlags {
     }
     const auto kinds = ParseStopOn(stop_on);
     if (!kinds.ok()) return Refuse(kinds.status().message());
-    options.stop_on = *kinds;
+    if (options.gpu_events != "on" && options.gpu_events != "off") {
+      return Refuse(absl::StrCat("--gpu-events: '", options.gpu_events, "' is not on or off"));
+    }
+    Agent::Options& agent = options.agent;
+    absl::Status status = ParseTime("--stall-after", stall_after, false, agent.stall_after);
+    status.Update(ParseTime("--timeout", timeout == "off" ? "0" : timeout, true, agent.timeout));
+    status.Update(ParseTime("--grace", grace, true, agent.grace));
+    if (!status.ok()) return Refuse(status.message());
+    agent.stop_on = *kinds;
+    if (stop_on != "errors") agent.escalated = Escalated(*kinds, agent.timeout > absl::ZeroDuration());
     return Run(options);
   }
 };
@@ -74,7 +108,7 @@ struct RunFlags {
 void AddRun(CLI::App& app, int& status) {
   const auto flags = std::make_shared<RunFlags>();
   CLI::App& run =
-      *app.add_subcommand("run", "Run a job, and stop it when its ranks' calls disagree");
+      *app.add_subcommand("run", "Run a job, explain why it hangs, and stop it on proof");
   run.footer("Example: rankwatch run -- rankwatch-train --ranks=4 --reduce=per-key");
   const auto add = [&](const char* name, std::string& value, const char* type, const char* variable,
                        const char* help) {
@@ -89,9 +123,17 @@ void AddRun(CLI::App& app, int& status) {
       "Whether keys inferred from PyTorch code can stop a job, only warn, or are not looked for");
   add("--stop-on", flags->stop_on, "errors|none|KIND,...", "RANKWATCH_STOP_ON",
       "Which errors stop the job; with none, no rank is ever held or signalled");
+  add("--stall-after", flags->stall_after, "TIME", "RANKWATCH_STALL_AFTER",
+      "How long ranks may wait before a warning with stacks");
+  add("--timeout", flags->timeout, "TIME", "RANKWATCH_TIMEOUT",
+      "How long ranks may wait before the job is stopped");
+  add("--grace", flags->grace, "TIME", "RANKWATCH_GRACE",
+      "How long a checkpoint that is being written may delay a stop");
+  add("--gpu-events", flags->options.gpu_events, "on|off", "RANKWATCH_GPU_EVENTS",
+      "Whether CUDA events follow each NCCL call on its GPU");
   add("--coordinator", flags->options.coordinator, "HOST:PORT", "RANKWATCH_COORDINATOR",
       "A running `rankwatch coordinator`; by default one runs inside this process");
-  add("--job", flags->options.job, "NAME", "RANKWATCH_JOB",
+  add("--job", flags->options.agent.job, "NAME", "RANKWATCH_JOB",
       "The job's name; agents that give one coordinator the same name watch one job");
   // As a positional option, CLI11 would split an argument such as [a,b] into a list.
   run.prefix_command();

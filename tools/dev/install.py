@@ -33,6 +33,7 @@ def install(prefix: Path) -> None:
         f"$ORIGIN/deps:$ORIGIN/..:{env / 'lib'}",
         force_rpath=False,
     )
+    _place(env / "bin/py-spy", prefix / "lib/rankwatch", "$ORIGIN/deps")
     programs = [built / "tools/cli/rankwatch", built / "trainer/rankwatch-train"]
     for library in _libraries_from(env, programs):
         _place(library, prefix / "lib/rankwatch/deps", "$ORIGIN")

@@ -8,7 +8,9 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "proto/printable.h"
+#include "watchdog/agent/ras.h"
 #include "watchdog/agent/sites.h"
+#include "watchdog/agent/stop.h"
 
 namespace rankwatch {
 namespace {
@@ -40,18 +42,47 @@ absl::Time Now() { return absl::FromUnixNanos(MonotonicNs()); }
 }  // namespace
 
 Agent::Agent(Options options, Command& command, Journals& journals, Link& link,
-             trace::Writer& trace, Observer& observer)
+             trace::Writer* trace, Observer& observer)
     : options_(std::move(options)),
       command_(command),
       journals_(journals),
       link_(link),
       trace_(trace),
-      observer_(observer) {}
+      observer_(observer),
+      stack_taker_({options_.py_spy, /*may_signal=*/!options_.stop_on.empty()}) {}
 
-Agent::Outcome Agent::Run() {
+proto::Report Agent::Run() {
+  Greet();
+  while (!command_.status() && !journals_.restarted()) {
+    Turn();
+    const absl::Time now = Now();
+    if (now >= announce_at_) AnnounceRanks();
+    if (const Finding* fatal = Fatal()) {
+      stop_at_ = std::min(stop_at_, now + kSettleLimit);
+      if (fatal->settled() || now >= stop_at_) break;
+      continue;
+    }
+    stop_at_ = absl::InfiniteFuture();
+    if (std::exchange(untold_findings_, false) &&
+        std::ranges::any_of(report_.findings(), &Finding::settled)) {
+      AnnounceRanks();
+      ResolveSites();
+      observer_.Found(report_);
+    }
+  }
+  Finish();
+  return report_;
+}
+
+void Agent::Greet() {
   proto::AgentMessage message;
   proto::Hello& hello = *message.mutable_hello();
   hello.set_job(options_.job);
+  hello.set_attempt(journals_.attempt());
+  hello.set_agent(std::hash<std::string>()(journals_.address()) | 1);
+  hello.set_stall_after_ns(absl::ToInt64Nanoseconds(options_.stall_after));
+  hello.set_timeout_ns(absl::ToInt64Nanoseconds(options_.timeout));
+  for (const Finding::Kind kind : options_.escalated) hello.add_escalated(kind);
   // When nothing stops the job, the calls after a mismatch are noise, so none is tolerated.
   for (int kind = Finding::Kind_MIN; !options_.stop_on.empty() && kind <= Finding::Kind_MAX;
        ++kind) {
@@ -59,41 +90,32 @@ Agent::Outcome Agent::Run() {
     if (!options_.stop_on.contains(known)) hello.add_tolerated(known);
   }
   Send(std::move(message));
-
-  while (!command_.status()) {
-    Wait(Now() - last_event_ < kBusyTime ? kBusyInterval : kIdleInterval);
-    const absl::Time now = Now();
-    command_.HandleSignals();
-    TakeVerdicts(now);
-    MoveGates(now);
-    Forward(now);
-    if (now >= announce_at_) AnnounceRanks();
-    if (const Finding* fatal = Fatal()) {
-      stop_at_ = std::min(stop_at_, now + kSettleLimit);
-      if (fatal->settled() || now >= stop_at_) break;
-    } else if (untold_findings_ && std::ranges::all_of(report_.findings(), &Finding::settled)) {
-      untold_findings_ = false;
-      AnnounceRanks();
-      ResolveSites();
-      observer_.Found(report_);
-    }
-  }
-  Finish();
-  return {report_, command_.status().value_or(1), journals_.count() > 0};
 }
 
-void Agent::Wait(absl::Duration limit) {
-  std::vector<pollfd> descriptors = {{command_.signal_fd(), POLLIN}, {link_.ready_fd(), POLLIN}};
-  journals_.AppendDescriptors(descriptors);
-  poll(descriptors.data(), descriptors.size(), static_cast<int>(absl::ToInt64Milliseconds(limit)));
+void Agent::Turn() {
+  journals_.Wait(Now() - last_event_ < kBusyTime ? kBusyInterval : kIdleInterval,
+                 {{command_.signal_fd(), POLLIN}, {link_.ready_fd(), POLLIN}});
+  const absl::Time now = Now();
+  command_.HandleSignals();
+  for (const int signal : command_.TakeSignals()) {
+    const bool notice = signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM;
+    told_to_end_ |= !notice;
+    SendEnding(notice ? proto::Ending::NOTICE : proto::Ending::TOLD_TO_END, signal);
+  }
+  TakeVerdicts(now);
+  MoveGates(now);
+  Forward(now);
 }
 
 void Agent::Send(proto::AgentMessage message) {
-  if (message.has_hello() || !message.batch().events().empty()) trace_.Append(message);
+  const proto::Batch& batch = message.batch();
+  if (trace_ != nullptr && (message.has_hello() || !batch.events().empty() || batch.last())) {
+    trace_->Append(message);
+  }
   link_.Send(std::move(message));
 }
 
-void Agent::SendEvents(std::vector<proto::Event> events) {
+void Agent::SendEvents(std::vector<proto::Event> events, bool last) {
   auto event = events.begin();
   do {
     proto::AgentMessage message;
@@ -104,16 +126,24 @@ void Agent::SendEvents(std::vector<proto::Event> events) {
     }
     batch.set_number(++batches_);
     batch.set_time_ns(MonotonicNs());
+    if (job_time_offset_ns_) batch.set_job_time_ns(batch.time_ns() + *job_time_offset_ns_);
+    batch.set_last(last);
     last_sent_ = Now();
     if (!link_lost_) unanswered_.emplace_back(batches_, last_sent_);
     Send(std::move(message));
   } while (event != events.end());
 }
 
+void Agent::SendEnding(proto::Ending::Kind kind, int signal) {
+  proto::Event event;
+  event.mutable_ending()->set_kind(kind);
+  event.mutable_ending()->set_signal(signal);
+  SendEvents({event});
+}
+
 void Agent::Forward(absl::Time now) {
-  if (now >= next_exit_check_) {
-    journals_.NoticeExits();
-    next_exit_check_ = now + kHeartbeat;
+  for (auto& [process, stacks] : stack_taker_.TakeAnswers()) {
+    journals_.AddStacks(process, std::move(stacks));
   }
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
@@ -129,6 +159,10 @@ void Agent::TakeVerdicts(absl::Time now) {
     // Proof must close the gates before any mark that came with it can open one.
     if (Fatal() != nullptr) journals_.SetGateState(GateState::kClosed);
     journals_.SetVerified(verdict.verified());
+    for (const auto& [process, request] : verdict.stack_requests()) {
+      stack_taker_.Ask(process, request, journals_.StackTargets(process));
+    }
+    job_time_offset_ns_ = verdict.job_time_ns() - MonotonicNs();
     report_.set_ranks_seen(verdict.ranks_seen());
     report_.set_world_size(verdict.world_size());
     report_.set_operations_checked(verdict.operations_checked());
@@ -152,7 +186,7 @@ void Agent::TakeReport(proto::Report report) {
   untold_findings_ = !report_.findings().empty();
   // The coordinator cannot know how long its verdict takes to arrive.
   for (Finding& finding : *report_.mutable_findings()) {
-    if (!journals_.Owns(finding.proof_process())) continue;
+    if (finding.proof_time_ns() == 0 || !journals_.Owns(finding.proof_process())) continue;
     const double ms = (MonotonicNs() - finding.proof_time_ns()) / 1e6;
     finding.set_detection_ms(detection_ms_.emplace(finding.proof_time_ns(), ms).first->second);
   }
@@ -165,9 +199,10 @@ void Agent::MoveGates(absl::Time now) {
   }
   // Checking may have halted at an error that the job is to survive.
   const bool halted = std::ranges::any_of(report_.findings(), &Finding::halted);
-  journals_.SetGateState(Fatal() != nullptr                ? GateState::kClosed
-                         : link_lost_ || lagging || halted ? GateState::kOpen
-                                                           : GateState::kChecking);
+  const bool open = link_lost_ || lagging || halted || told_to_end_;
+  journals_.SetGateState(Fatal() != nullptr || stopped_ ? GateState::kClosed
+                         : open                         ? GateState::kOpen
+                                                        : GateState::kChecking);
 }
 
 void Agent::AnnounceRanks() {
@@ -178,9 +213,11 @@ void Agent::AnnounceRanks() {
 
 const Finding* Agent::Fatal() const {
   const auto fatal = absl::c_find_if(report_.findings(), [&](const Finding& finding) {
-    return finding.severity() == Finding::ERROR && options_.stop_on.contains(finding.kind());
+    return finding.severity() == Finding::ERROR && options_.stop_on.contains(finding.kind()) &&
+           !finding.leaves_job_running() && !finding.resolved();
   });
-  return fatal == report_.findings().end() ? nullptr : &*fatal;
+  // A job that is being preempted keeps the time that its scheduler gives it.
+  return fatal == report_.findings().end() || told_to_end_ ? nullptr : &*fatal;
 }
 
 // The lines go to the coordinator and the trace too, whose readers may not have the files.
@@ -193,10 +230,22 @@ void Agent::ResolveSites() {
 }
 
 void Agent::Stop() {
+  const bool after_a_wait = Fatal()->sides().empty();
   AnnounceRanks();
   stopped_ = true;
-  for (const ProcessId& survivor : command_.Stop(journals_.processes())) {
-    observer_.Trouble(absl::StrCat("process ", survivor.pid, " could not be killed"));
+  SendEnding(proto::Ending::STOPPED, 0);
+  if (after_a_wait) ras_ = AskRas(journals_.ranks());
+  StopRanks({journals_.ranks(), after_a_wait, options_.grace, [this] { Turn(); },
+             [this](const std::string& message) { observer_.Trouble(message); }});
+  if (!journals_.restarts_left() || command_.status()) EndAll();
+}
+
+void Agent::EndAll() {
+  for (const ProcessId& survivor : command_.EndAll()) {
+    unchecked_.push_back(absl::StrCat("process ", survivor.pid, ", which could not be killed"));
+    observer_.Trouble(absl::StrCat("process ", survivor.pid, " on ", HostName(),
+                                   " could not be killed. It is stuck in the kernel, usually on a "
+                                   "file system or a GPU driver; the node may need a restart"));
   }
 }
 
@@ -223,6 +272,7 @@ void Agent::Finish() {
   // A mismatch can end the command by itself, and leave some of its ranks waiting.
   if (Fatal() != nullptr && !stopped_) Stop();
   ResolveSites();
+  SendEvents({}, /*last=*/true);
   link_.Close();
   deadline = Now() + (answering ? kLastVerdictLimit : absl::ZeroDuration());
   await([&] { return have_last_verdict_; });
@@ -232,9 +282,14 @@ void Agent::Finish() {
   if (!have_last_verdict_ && !link_lost_) {
     unchecked_.emplace_back("the last calls, since the coordinator did not answer");
   }
-  if (const absl::Status status = trace_.Close(); !status.ok()) {
-    observer_.Trouble(absl::StrCat("the trace ends early: ", status.message()));
+  // A launcher that gives up after a rank's death leaves that rank's workers behind.
+  if (!stopped_ && command_.status().value_or(0) != 0 && !told_to_end_ &&
+      absl::c_any_of(report_.findings(), [&](const Finding& finding) {
+        return finding.severity() == Finding::ERROR && options_.stop_on.contains(finding.kind());
+      })) {
+    EndAll();
   }
+  report_.mutable_ras()->Assign(ras_.begin(), ras_.end());
   report_.set_job(options_.job);
   report_.set_stopped(stopped_);
   for (const std::string& text : unchecked_) report_.add_unchecked(text);

@@ -15,12 +15,13 @@
 #include "watchdog/agent/command.h"
 #include "watchdog/agent/journals.h"
 #include "watchdog/agent/link.h"
+#include "watchdog/agent/stack_taker.h"
 #include "watchdog/trace/writer.h"
 
 namespace rankwatch {
 
-// Watches a started command: carries its ranks' records to the coordinator and to the trace, moves
-// their gates, and stops them on proof. It runs on the calling thread.
+// Watches one attempt of a started command: carries its ranks' records to the coordinator and to
+// the trace, moves their gates, and stops them on an error. It runs on the calling thread.
 class Agent {
  public:
   class Observer {
@@ -36,23 +37,26 @@ class Agent {
   struct Options {
     std::string job;
     std::set<proto::Finding::Kind> stop_on;
+    std::set<proto::Finding::Kind> escalated;  // Warnings that are to be errors.
+    absl::Duration stall_after;
+    absl::Duration timeout;  // Zero for none.
+    absl::Duration grace;
+    std::string py_spy;
   };
 
-  struct Outcome {
-    proto::Report report;
-    int command_status;
-    bool saw_a_process;
-  };
-
-  Agent(Options options, Command& command, Journals& journals, Link& link, trace::Writer& trace,
+  // `trace` is null if there is no room for one.
+  Agent(Options options, Command& command, Journals& journals, Link& link, trace::Writer* trace,
         Observer& observer);
 
-  Outcome Run();
+  // Returns when the command has ended, or its ranks have been stopped or restarted.
+  proto::Report Run();
 
  private:
-  void Wait(absl::Duration limit);
+  void Greet();
+  void Turn();
   void Send(proto::AgentMessage message);
-  void SendEvents(std::vector<proto::Event> events);
+  void SendEvents(std::vector<proto::Event> events, bool last = false);
+  void SendEnding(proto::Ending::Kind kind, int signal);
   void Forward(absl::Time now);
   void TakeVerdicts(absl::Time now);
   void TakeReport(proto::Report report);
@@ -60,6 +64,7 @@ class Agent {
   void AnnounceRanks();
   void ResolveSites();
   void Stop();
+  void EndAll();
   void Finish();
 
   // The first finding that is to stop the job, if there is one.
@@ -69,26 +74,28 @@ class Agent {
   Command& command_;
   Journals& journals_;
   Link& link_;
-  trace::Writer& trace_;
+  trace::Writer* const trace_;
   Observer& observer_;
+  StackTaker stack_taker_;
 
   uint64_t batches_ = 0;
   std::deque<std::pair<uint64_t, absl::Time>> unanswered_;  // Batches, and when they were sent.
   absl::Time last_sent_ = absl::InfinitePast();
   absl::Time last_event_ = absl::InfinitePast();
-  absl::Time next_exit_check_ = absl::InfinitePast();
+  std::optional<uint64_t> job_time_offset_ns_;  // From the monotonic clock.
   absl::Time announce_at_ = absl::InfiniteFuture();
   absl::Time stop_at_ = absl::InfiniteFuture();
 
   proto::Report report_;
   std::map<uint64_t, double> detection_ms_;  // By the time of the call that completed the proof.
-  std::vector<std::string> unchecked_;
+  std::vector<std::string> unchecked_, ras_;
   bool announced_ = false;
   bool untold_findings_ = false;
   bool have_last_verdict_ = false;
   bool link_lost_ = false;
   bool lagged_ = false;
   bool stopped_ = false;
+  bool told_to_end_ = false;
 };
 
 }  // namespace rankwatch

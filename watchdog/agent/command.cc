@@ -22,7 +22,7 @@ namespace {
 
 // Long enough for a launcher to remove its files and tell its other nodes.
 constexpr absl::Duration kLauncherExitTime = absl::Seconds(3);
-constexpr absl::Duration kKillTime = absl::Seconds(20);
+constexpr absl::Duration kKillTime = absl::Seconds(15);
 
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -115,16 +115,18 @@ void Command::HandleSignals() {
       }
       continue;
     }
+    // Under nohup, a hangup ends nothing.
+    if (struct sigaction action = {};
+        sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {
+      received_.push_back(signal);
+    }
     // The terminal sends Ctrl-C and Ctrl-\ to the whole group, so the command has them already.
     const bool typed = info.ssi_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
     if (!typed && !status_) kill(pid_, signal);
   }
 }
 
-std::vector<ProcessId> Command::Stop(const std::vector<ProcessId>& ranks) {
-  // A rank that outlived a peer by a moment would raise an error and run its handlers.
-  for (const ProcessId& rank : ranks) rank.Signal(SIGSTOP);
-  for (const ProcessId& rank : ranks) rank.Signal(SIGKILL);
+std::vector<ProcessId> Command::EndAll() {
   EndDescendants(SIGTERM, kLauncherExitTime);
   std::vector<ProcessId> survivors = EndDescendants(SIGKILL, kKillTime);
   if (terminal_ && InForeground()) tcsetattr(STDERR_FILENO, TCSANOW, &*terminal_);
@@ -135,7 +137,7 @@ std::vector<ProcessId> Command::EndDescendants(int signal, absl::Duration time) 
   const absl::Time deadline = absl::Now() + time;
   std::vector<ProcessId> signalled;
   while (true) {
-    std::vector<ProcessId> left = Descendants();
+    std::vector<ProcessId> left = Descendants(getpid());
     HandleSignals();
     if (left.empty() || absl::Now() >= deadline) return left;
     for (const ProcessId& process : left) {

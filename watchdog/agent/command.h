@@ -8,6 +8,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -40,9 +41,11 @@ class Command {
   // As a shell gives it, once the command has ended.
   std::optional<int> status() const { return status_; }
 
-  // Kills `ranks` outright, since their handlers for SIGTERM would run collectives and save bad
-  // state. Then ends the rest and restores the terminal. Returns the processes that would not die.
-  std::vector<ProcessId> Stop(const std::vector<ProcessId>& ranks);
+  // The signals that have come since the last call, but for those that the command ignores.
+  std::vector<int> TakeSignals() { return std::exchange(received_, {}); }
+
+  // Ends every process that is left, and restores the terminal. Returns those that would not die.
+  std::vector<ProcessId> EndAll();
 
  private:
   // Sends `signal` to each descendant once, until none is left or the time is up.
@@ -53,6 +56,7 @@ class Command {
   std::optional<termios> terminal_;
   pid_t pid_ = 0;
   std::optional<int> status_;
+  std::vector<int> received_;
 };
 
 }  // namespace rankwatch

@@ -60,6 +60,9 @@ std::optional<proto::Event> Decoder::Decode(const journal::Entry& entry) {
     case kCall: return DecodeAs<journal::Call>(entry.payload);
     case kMark: return DecodeAs<journal::Mark>(entry.payload);
     case kNote: return DecodeAs<journal::Note>(entry.payload);
+    case kFailedWait: return DecodeAs<journal::FailedWait>(entry.payload);
+    case kRaised: return DecodeAs<journal::Raised>(entry.payload);
+    case kNonFinite: return DecodeAs<journal::NonFinite>(entry.payload);
   }
   // clang-format on
   return std::nullopt;
@@ -90,13 +93,14 @@ bool Decoder::Fill(const journal::Definition& record, std::string_view text, pro
   return true;
 }
 
-bool Decoder::Fill(const journal::Join& record, std::string_view, proto::Event& event) {
+bool Decoder::Fill(const journal::Join& record, std::string_view members, proto::Event& event) {
   proto::Join& join = *event.mutable_join();
   join.set_communicator(record.communicator);
   join.set_rank(record.rank);
   join.set_size(record.size);
   join.set_local_rank(record.local_rank);
   members_[record.member] = join;
+  CopyNumbers(members, *join.mutable_members());
   return true;
 }
 
@@ -130,6 +134,8 @@ bool Decoder::Fill(const journal::Device& record, std::string_view, proto::Event
   if (member == members_.end()) return false;
   event.mutable_device()->set_local_rank(member->second.local_rank());
   event.mutable_device()->set_gpu(record.gpu);
+  event.mutable_device()->set_identity(record.identity);
+  event.mutable_device()->set_communicator(member->second.communicator());
   return true;
 }
 
@@ -171,6 +177,9 @@ bool Decoder::Fill(const journal::Mark& record, std::string_view, proto::Event& 
   mark.set_kind(static_cast<proto::Mark::Kind>(record.kind));
   mark.set_step(record.step);
   mark.set_thread(record.thread);
+  mark.set_loading_ns(record.loading_ns);
+  mark.set_compute_ns(record.compute_ns);
+  mark.set_waiting_ns(record.waiting_ns);
   return true;
 }
 
@@ -180,7 +189,60 @@ bool Decoder::Fill(const journal::Note& record, std::string_view text, proto::Ev
   note.set_step(record.step);
   note.set_thread(record.thread);
   note.set_text(Printable(text));
+  note.set_site(record.site);
   return true;
+}
+
+bool Decoder::Fill(const journal::FailedWait& record, std::string_view, proto::Event& event) {
+  std::optional<proto::Wait> wait = Decode(record.wait);
+  if (wait) *event.mutable_failed_wait() = *std::move(wait);
+  return event.has_failed_wait();
+}
+
+bool Decoder::Fill(const journal::Raised& record, std::string_view text, proto::Event& event) {
+  proto::Raised& raised = *event.mutable_raised();
+  raised.set_text(Printable(text));
+  raised.set_site(record.site);
+  raised.set_uncaught(record.uncaught != 0);
+  raised.set_from_backend(record.from_backend != 0);
+  raised.set_interrupt(record.interrupt != 0);
+  return true;
+}
+
+bool Decoder::Fill(const journal::NonFinite& record, std::string_view, proto::Event& event) {
+  proto::NonFinite& value = *event.mutable_non_finite();
+  const auto member = members_.find(static_cast<journal::MemberId>(record.member));
+  if (member != members_.end()) {
+    value.set_communicator(member->second.communicator());
+    value.set_local_rank(member->second.local_rank());
+  }
+  value.set_sequence(record.sequence);
+  value.set_step(record.step);
+  value.set_key(record.key);
+  value.set_site(record.site);
+  return true;
+}
+
+std::optional<proto::Wait> Decoder::Decode(const journal::Wait& record) const {
+  proto::Wait wait;
+  wait.set_id(record.id);
+  wait.set_lane(record.lane);
+  wait.set_state(static_cast<proto::Wait::State>(record.state));
+  wait.set_site(record.site);
+  wait.set_step(record.step);
+  for (uint32_t i = 0; i < std::min(record.count, journal::kMaxAwaited); ++i) {
+    const journal::Awaited& awaited = record.calls[i];
+    const auto member = members_.find(awaited.member);
+    if (member == members_.end()) continue;
+    proto::AwaitedCall& call = awaited.behind != 0 ? *wait.add_behind() : *wait.add_calls();
+    call.set_communicator(member->second.communicator());
+    call.set_rank(member->second.rank());
+    call.set_operation(static_cast<proto::Operation>(awaited.operation));
+    call.set_sequence(awaited.sequence);
+    call.set_peer(awaited.peer);
+    call.set_tag(awaited.tag);
+  }
+  return wait.calls().empty() ? std::nullopt : std::optional(wait);
 }
 
 }  // namespace rankwatch

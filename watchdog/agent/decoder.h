@@ -19,13 +19,16 @@ class Decoder {
   // the one before, and time never runs backwards.
   std::optional<proto::Event> Decode(const journal::Entry& entry);
 
+  // Returns nothing if the wait is for no call on a communicator that the process is in.
+  std::optional<proto::Wait> Decode(const journal::Wait& record) const;
+
   // The communicators that the process is in.
   const Members& members() const { return members_; }
 
  private:
   // Each returns false if the record makes no sense.
   bool Fill(const journal::Definition& record, std::string_view text, proto::Event& event);
-  bool Fill(const journal::Join& record, std::string_view, proto::Event& event);
+  bool Fill(const journal::Join& record, std::string_view members, proto::Event& event);
   bool Fill(const journal::Group& record, std::string_view members, proto::Event& event);
   bool Fill(const journal::Leave& record, std::string_view, proto::Event& event);
   bool Fill(const journal::Alias& record, std::string_view, proto::Event& event);
@@ -33,6 +36,9 @@ class Decoder {
   bool Fill(const journal::Call& record, std::string_view counts, proto::Event& event);
   bool Fill(const journal::Mark& record, std::string_view, proto::Event& event);
   bool Fill(const journal::Note& record, std::string_view text, proto::Event& event);
+  bool Fill(const journal::FailedWait& record, std::string_view, proto::Event& event);
+  bool Fill(const journal::Raised& record, std::string_view text, proto::Event& event);
+  bool Fill(const journal::NonFinite& record, std::string_view, proto::Event& event);
 
   template <typename Record>
   std::optional<proto::Event> DecodeAs(std::string_view payload);

@@ -1,18 +1,30 @@
 #include "watchdog/agent/journals.h"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <chrono>
 #include <iterator>
 #include <random>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "collectives/journal/channel.h"
 
 namespace rankwatch {
+namespace {
+
+// How often waits are looked at, and exits that no descriptor tells of.
+constexpr uint64_t kLookIntervalNs = 100'000'000;
+
+constexpr size_t kMaxStackTargets = 33;
+
+bool Speaks(const std::unique_ptr<WatchedProcess>& process) { return process->header()->speaks; }
+
+}  // namespace
 
 uint64_t MonotonicNs() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -31,14 +43,23 @@ absl::StatusOr<Journals> Journals::Listen() {
   return journals;
 }
 
-void Journals::AppendDescriptors(std::vector<pollfd>& descriptors) const {
+void Journals::Wait(absl::Duration limit, std::vector<pollfd> others) {
+  std::vector<pollfd> descriptors = std::move(others);
   descriptors.push_back({listener_.get(), POLLIN});
   descriptors.push_back({bell_.get(), POLLIN});
-  for (const Descriptor& connection : connections_)
+  for (const Descriptor& connection : connections_) {
     descriptors.push_back({connection.get(), POLLIN});
+  }
+  const size_t exits = descriptors.size();
+  for (const auto& process : processes_) descriptors.push_back({process->exit_fd(), POLLIN});
+  poll(descriptors.data(), descriptors.size(), static_cast<int>(absl::ToInt64Milliseconds(limit)));
+  for (size_t i = 0; i < processes_.size(); ++i) {
+    if (descriptors[exits + i].revents != 0) processes_[i]->NoticeExit(MonotonicNs());
+  }
 }
 
 void Journals::Accept() {
+  bell_.Drain();
   while (true) {
     Descriptor connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!connection.valid()) break;
@@ -53,6 +74,18 @@ void Journals::Accept() {
       // The newcomer may be taking the rank of a process that has only just ended.
       NoticeExits();
       ++count_;
+      const pid_t parent = process->process() ? process->process()->Parent() : 0;
+      for (const auto& other : processes_) {
+        if (other->process() && other->process()->pid == parent) process->SetParent(other->id());
+      }
+      const journal::Header& header = *process->header();
+      // An agent that a launcher started sees one attempt, whatever its number.
+      if (header.attempt > attempt_ && count_ > 1) {
+        next_attempt_.push_back(std::move(process));
+        return true;
+      }
+      max_restarts_ = std::max(max_restarts_, header.max_restarts);
+      attempt_ = std::max(attempt_, header.attempt);
       process->SetGateState(gate_state_);
       processes_.push_back(std::move(process));
     }
@@ -61,13 +94,21 @@ void Journals::Accept() {
 }
 
 std::vector<proto::Event> Journals::Read() {
-  bell_.Drain();
   const uint64_t start_ns = MonotonicNs();
+  const bool look = start_ns >= next_look_ns_;
+  if (look) {
+    next_look_ns_ = start_ns + kLookIntervalNs;
+    NoticeExits();
+  }
   Accept();
   std::vector<proto::Event> events = std::exchange(held_, {});
   const size_t due = events.size();
-  for (const auto& process : processes_) process->Read(events);
+  for (const auto& process : processes_) process->Read(start_ns, look, events);
   std::erase_if(processes_, [](const auto& process) { return process->finished(); });
+  if (const auto first = std::ranges::find_if(processes_, &WatchedProcess::is_rank);
+      first != processes_.end() && std::ranges::none_of(processes_, Speaks)) {
+    (*first)->header()->speaks = true;
+  }
 
   // What caused an event from during this sweep may be in a journal that had been read already.
   const auto late =
@@ -80,7 +121,7 @@ std::vector<proto::Event> Journals::Read() {
 }
 
 void Journals::NoticeExits() {
-  for (const auto& process : processes_) process->NoticeExit();
+  for (const auto& process : processes_) process->NoticeExit(MonotonicNs());
 }
 
 void Journals::SetVerified(const WatchedProcess::Verified& verified) {
@@ -92,12 +133,54 @@ void Journals::SetGateState(journal::GateState state) {
   for (const auto& process : processes_) process->SetGateState(state);
 }
 
-std::vector<ProcessId> Journals::processes() const {
+std::vector<ProcessId> Journals::ranks() const {
   std::vector<ProcessId> ids;
   for (const auto& process : processes_) {
-    if (process->process()) ids.push_back(*process->process());
+    if (process->process() && process->is_rank()) ids.push_back(*process->process());
   }
   return ids;
+}
+
+StackTarget Journals::TargetOf(const ProcessId& process, bool in_child) const {
+  StackTarget target = {process.pid, nullptr, in_child};
+  for (const auto& watched : processes_) {
+    if (watched->process() == process) target.journal = watched->header();
+  }
+  return target;
+}
+
+std::vector<StackTarget> Journals::StackTargets(uint64_t id) const {
+  std::vector<StackTarget> targets;
+  const auto process = std::ranges::find(processes_, id, &WatchedProcess::id);
+  if (process != processes_.end() && (*process)->process()) {
+    targets.push_back(TargetOf(*(*process)->process(), /*in_child=*/false));
+    // In Lightning, the first rank starts the others.
+    for (const ProcessId& child : Descendants(targets.front().pid, ranks())) {
+      targets.push_back(TargetOf(child, /*in_child=*/true));
+    }
+  } else if (id == 0) {
+    std::set<pid_t> launchers;
+    for (const ProcessId& rank : ranks()) launchers.insert(rank.Parent());
+    launchers.erase(getpid());
+    for (const ProcessId& other : Descendants(getpid(), ranks())) {
+      if (launchers.contains(other.Parent())) targets.push_back(TargetOf(other, /*in_child=*/false));
+    }
+  }
+  targets.resize(std::min(targets.size(), kMaxStackTargets));
+  return targets;
+}
+
+void Journals::AddStacks(uint64_t id, proto::Stacks stacks) {
+  const auto process = std::ranges::find(processes_, id, &WatchedProcess::id);
+  if (process != processes_.end()) return (*process)->AddStacks(std::move(stacks));
+  if (id == 0) *held_.emplace_back().mutable_stacks() = std::move(stacks);
+}
+
+void Journals::StartNextAttempt() {
+  processes_ = std::exchange(next_attempt_, {});
+  attempt_ = processes_.front()->header()->attempt;
+  held_.clear();
+  SetGateState(journal::GateState::kChecking);
 }
 
 }  // namespace rankwatch

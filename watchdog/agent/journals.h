@@ -9,8 +9,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "watchdog/agent/descriptor.h"
 #include "watchdog/agent/watched_process.h"
+#include "watchdog/stacks/capture.h"
 
 namespace rankwatch {
 
@@ -25,36 +27,52 @@ class Journals {
   // What a process needs in RANKWATCH_AGENT.
   const std::string& address() const { return address_; }
 
-  // The descriptors that become readable when Read has something urgent.
-  void AppendDescriptors(std::vector<pollfd>& descriptors) const;
+  // Returns after `limit`, or once Read has something urgent or one of `others` is readable.
+  void Wait(absl::Duration limit, std::vector<pollfd> others);
 
-  // Returns the events since the last call, oldest first. Exits show only after NoticeExits.
+  // Returns the events since the last call, oldest first.
   std::vector<proto::Event> Read();
   void NoticeExits();
 
   void SetVerified(const WatchedProcess::Verified& verified);
   void SetGateState(journal::GateState state);
 
-  std::vector<ProcessId> processes() const;
+  // The processes that have joined something.
+  std::vector<ProcessId> ranks() const;
+
+  // A process and what it has started. For zero, processes that may be ranks yet to join.
+  std::vector<StackTarget> StackTargets(uint64_t process) const;
+  void AddStacks(uint64_t process, proto::Stacks stacks);
 
   // Whether an event's process is or was one of these.
   bool Owns(uint64_t process) const { return process - first_id_ < count_; }
-  uint64_t count() const { return count_; }
   bool has_unread() const { return !held_.empty(); }
+
+  // An elastic launcher's restarts. The ranks of the next attempt are not read until it is started.
+  uint32_t attempt() const { return attempt_; }
+  bool restarts_left() const { return attempt_ < max_restarts_; }
+  bool restarted() const { return !next_attempt_.empty(); }
+  void StartNextAttempt();
+
+  // Takes the journals that have been handed over. Read does so too.
+  void Accept();
 
  private:
   Journals() = default;
-  void Accept();
+  StackTarget TargetOf(const ProcessId& process, bool in_child) const;
 
   std::string address_;
   Descriptor listener_;
   Descriptor bell_;
   std::vector<Descriptor> connections_;  // Accepted, with the journal still to come.
-  std::vector<std::unique_ptr<WatchedProcess>> processes_;
+  std::vector<std::unique_ptr<WatchedProcess>> processes_, next_attempt_;
   std::vector<proto::Event> held_;  // Read, and to be returned next time.
   journal::GateState gate_state_ = journal::GateState::kChecking;
   uint64_t first_id_ = 0;
   uint64_t count_ = 0;
+  uint64_t next_look_ns_ = 0;
+  uint32_t attempt_ = 0;
+  uint32_t max_restarts_ = 0;
 };
 
 }  // namespace rankwatch

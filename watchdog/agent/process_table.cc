@@ -1,7 +1,5 @@
 #include "watchdog/agent/process_table.h"
 
-#include <unistd.h>
-
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -9,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -19,6 +18,8 @@ namespace {
 struct Stat {
   ProcessId id;
   pid_t parent;
+  bool ended;
+  std::optional<int> status;
 };
 
 std::optional<Stat> ReadStat(pid_t pid) {
@@ -33,16 +34,40 @@ std::optional<Stat> ReadStat(pid_t pid) {
     return std::nullopt;
   }
   // A process whose main thread has ended shows as a zombie while its other threads run.
-  const bool ended =
-      (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0");
-  return ended ? std::nullopt : std::optional(stat);
+  stat.ended = (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0");
+  if (int status = 0; stat.ended && fields.size() > 49 && absl::SimpleAtoi(fields[49], &status)) {
+    stat.status = status;
+  }
+  return stat;
 }
 
 }  // namespace
 
 std::optional<ProcessId> ProcessId::Of(pid_t pid) {
   const std::optional<Stat> stat = ReadStat(pid);
-  return stat ? std::optional(stat->id) : std::nullopt;
+  return stat && !stat->ended ? std::optional(stat->id) : std::nullopt;
+}
+
+pid_t ProcessId::Parent() const {
+  const std::optional<Stat> stat = ReadStat(pid);
+  return stat && stat->id == *this && !stat->ended ? stat->parent : 0;
+}
+
+std::map<int, std::string> ProcessId::OpenFiles() const {
+  std::map<int, std::string> files;
+  std::error_code error, unread;
+  for (std::filesystem::directory_iterator entry(absl::StrCat("/proc/", pid, "/fd"), error);
+       entry != std::default_sentinel; entry.increment(error)) {
+    int fd = 0;
+    if (!absl::SimpleAtoi(entry->path().filename().string(), &fd)) continue;
+    files[fd] = std::filesystem::read_symlink(entry->path(), unread);
+  }
+  return files;
+}
+
+std::optional<int> ProcessId::ZombieStatus() const {
+  const std::optional<Stat> stat = ReadStat(pid);
+  return stat && stat->id == *this ? stat->status : std::nullopt;
 }
 
 bool ProcessId::Running() const { return Of(pid) == *this; }
@@ -51,17 +76,20 @@ void ProcessId::Signal(int signal) const {
   if (Running()) kill(pid, signal);
 }
 
-std::vector<ProcessId> Descendants() {
+std::vector<ProcessId> Descendants(pid_t root, const std::vector<ProcessId>& others) {
   std::multimap<pid_t, ProcessId> children;
   std::error_code error;
   for (const auto& entry : std::filesystem::directory_iterator("/proc", error)) {
     pid_t pid = 0;
     if (!absl::SimpleAtoi(entry.path().filename().string(), &pid)) continue;
-    if (const std::optional<Stat> stat = ReadStat(pid)) children.emplace(stat->parent, stat->id);
+    const std::optional<Stat> stat = ReadStat(pid);
+    if (stat && !stat->ended && !absl::c_linear_search(others, stat->id)) {
+      children.emplace(stat->parent, stat->id);
+    }
   }
   std::vector<ProcessId> found;
   for (size_t i = 0; i <= found.size(); ++i) {
-    const pid_t parent = i == 0 ? getpid() : found[i - 1].pid;
+    const pid_t parent = i == 0 ? root : found[i - 1].pid;
     while (const auto child = children.extract(parent)) found.push_back(child.mapped());
   }
   return found;

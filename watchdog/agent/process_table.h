@@ -4,7 +4,9 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 namespace rankwatch {
@@ -20,11 +22,20 @@ struct ProcessId {
   bool Running() const;
   void Signal(int signal) const;
 
+  // Zero once the process has ended.
+  pid_t Parent() const;
+
+  // What each descriptor is: a path, or a text such as "socket:[123]".
+  std::map<int, std::string> OpenFiles() const;
+
+  // As wait(2) gives it, while the process has ended and its parent has not collected it.
+  std::optional<int> ZombieStatus() const;
+
   bool operator==(const ProcessId&) const = default;
 };
 
-// Every running process below this one.
-std::vector<ProcessId> Descendants();
+// Every running process below `root`, parents first, but for `others` and what is below them.
+std::vector<ProcessId> Descendants(pid_t root, const std::vector<ProcessId>& others = {});
 
 }  // namespace rankwatch
 

@@ -9,6 +9,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
 #include "proto/printable.h"
+#include "proto/sites.h"
+#include "watchdog/stacks/symbols.h"
 
 namespace rankwatch {
 namespace {
@@ -19,23 +21,6 @@ constexpr size_t kMaxSites = 32;
 bool IsFile(const std::string& path) {
   std::error_code error;
   return std::filesystem::is_regular_file(path, error);
-}
-
-// "Trainer::Log", from "void ns::(anonymous namespace)::Trainer::Log(int) const".
-std::string ShortName(std::string_view symbol) {
-  std::string name;
-  int depth = 0;
-  for (const char c :
-       absl::StrReplaceAll(symbol, {{"(anonymous namespace)::", ""}, {"{anonymous}::", ""}})) {
-    if (c == '(' && depth == 0) break;
-    depth += (c == '<') - (c == '>');
-    if (depth > 0 || c == '>') continue;
-    c == ' ' ? name.clear() : name.push_back(c);
-  }
-  const size_t last = name.rfind("::");
-  const size_t before =
-      last == std::string::npos || last == 0 ? std::string::npos : name.rfind("::", last - 1);
-  return before == std::string::npos ? name : name.substr(before + 2);
 }
 
 void Symbolise(proto::Site& site) {
@@ -74,14 +59,12 @@ std::vector<proto::Site> ResolveSites(proto::Report& report) {
   std::map<uint64_t, proto::Site> resolved;
   std::vector<proto::Site> gained;
   for (proto::Finding& finding : *report.mutable_findings()) {
-    for (proto::Side& side : *finding.mutable_sides()) {
-      if (side.calls().empty()) continue;
-      proto::Site& site = *side.mutable_calls()->rbegin()->mutable_site();
-      const auto [entry, fresh] = resolved.emplace(site.id(), site);
+    for (proto::Site* site : SitesOf(finding)) {
+      const auto [entry, fresh] = resolved.emplace(site->id(), *site);
       if (fresh && resolved.size() <= kMaxSites && Resolve(entry->second)) {
         gained.push_back(entry->second);
       }
-      site = entry->second;
+      *site = entry->second;
     }
   }
   return gained;

@@ -26,61 +26,95 @@ std::unique_ptr<WatchedProcess> WatchedProcess::Open(const Descriptor& journal, 
   if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(journal.get(), &file) != 0) return nullptr;
   void* memory = mmap(nullptr, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, journal.get(), 0);
   if (memory == MAP_FAILED) return nullptr;
+  std::shared_ptr<journal::Header> header(
+      static_cast<journal::Header*>(memory),
+      [bytes = file.st_size](journal::Header* mapped) { munmap(mapped, bytes); });
   std::optional<journal::Reader> reader = journal::Reader::Open(memory, file.st_size);
-  if (!reader) {
-    munmap(memory, file.st_size);
-    return nullptr;
-  }
+  if (!reader) return nullptr;
   return std::unique_ptr<WatchedProcess>(
-      new WatchedProcess(memory, file.st_size, *std::move(reader), pid, id));
+      new WatchedProcess(std::move(header), *std::move(reader), pid, id));
 }
 
-WatchedProcess::WatchedProcess(void* memory, size_t bytes, journal::Reader reader, pid_t pid,
-                               uint64_t id)
-    : memory_(memory),
-      bytes_(bytes),
-      reader_(std::move(reader)),
-      pid_(pid),
-      id_(id),
-      process_(ProcessId::Of(pid)) {}
+WatchedProcess::WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader,
+                               pid_t pid, uint64_t id)
+    : header_(std::move(header)), reader_(std::move(reader)), pid_(pid), id_(id), watch_(pid) {}
 
 WatchedProcess::~WatchedProcess() {
+  header_->speaks = false;
   SetGateState(journal::GateState::kOpen);
-  munmap(memory_, bytes_);
 }
 
-proto::Event& WatchedProcess::Append(std::vector<proto::Event>& events, proto::Event event) {
-  time_ns_ = std::max(time_ns_, event.time_ns());
+proto::Event& WatchedProcess::Append(std::vector<proto::Event>& events, uint64_t time_ns,
+                                     proto::Event event) {
+  time_ns_ = std::max(time_ns_, time_ns);
   event.set_time_ns(time_ns_);
   event.set_process(id_);
   return events.emplace_back(std::move(event));
 }
 
-void WatchedProcess::Read(std::vector<proto::Event>& events) {
+void WatchedProcess::NoticeExit(uint64_t now_ns) {
+  if (exit_ || !(exit_ = watch_.Check())) return;
+  exit_ns_ = now_ns;
+  const int status = header_->exit_status - 1;
+  if (!exit_->has_status() && exit_->signal() == 0 && status >= 0) exit_->set_status(status);
+}
+
+void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto::Event>& events) {
   if (!std::exchange(announced_, true)) {
-    proto::Process& started = *Append(events).mutable_started();
+    proto::Process& started = *Append(events, 0).mutable_started();
     started.set_host(HostName());
     started.set_pid(pid_);
-    if (reader_.header().launcher_rank >= 0) {
-      started.set_launcher_rank(reader_.header().launcher_rank);
-      started.set_launcher_size(reader_.header().launcher_size);
+    started.set_parent(parent_);
+    if (header_->launcher_rank >= 0) {
+      started.set_launcher_rank(header_->launcher_rank);
+      started.set_launcher_size(header_->launcher_size);
     }
   }
+  // The waits are read first, so that the calls they name are among what is read next.
+  look_at_waits |= stacks_ || exit_;
+  const std::vector<journal::Wait> waits =
+      look_at_waits ? reader_.Waits() : std::vector<journal::Wait>();
   int entries = 0;
   for (std::optional<journal::Entry> entry;
        entries < kMaxEntriesPerRead && (entry = reader_.Next()); ++entries) {
-    if (auto event = decoder_.Decode(*entry)) Append(events, *std::move(event));
+    std::optional<proto::Event> event = decoder_.Decode(*entry);
+    if (!event) continue;
+    is_rank_ |= event->has_join();
+    const uint64_t time_ns = event->time_ns();
+    Append(events, time_ns, *std::move(event));
   }
-  if (const uint64_t dropped = reader_.header().dropped; dropped > dropped_) {
-    Append(events).mutable_dropped()->set_records(dropped - std::exchange(dropped_, dropped));
+  if (const uint64_t dropped = header_->dropped; dropped > dropped_) {
+    Append(events, 0).mutable_dropped()->set_records(dropped - std::exchange(dropped_, dropped));
   }
   if (reader_.damaged()) {
-    proto::Note& note = *Append(events).mutable_note();
+    proto::Note& note = *Append(events, 0).mutable_note();
     note.set_kind(proto::Note::NOT_WATCHED);
     note.set_text("the later calls of a process that overwrote its own journal");
+    Append(events, 0).mutable_contact()->set_state(proto::Contact::RELEASED);
+    finished_ = true;
+    return;
   }
-  finished_ = reader_.damaged() || (exited_ && entries < kMaxEntriesPerRead);
-  if (finished_) Append(events).mutable_exited();
+  if (entries == kMaxEntriesPerRead) return;
+  if (look_at_waits) AppendWaits(waits, exit_ ? exit_ns_ : now_ns, events);
+  if (stacks_) *Append(events, now_ns).mutable_stacks() = *std::exchange(stacks_, std::nullopt);
+  finished_ = exit_.has_value();
+  if (finished_) *Append(events, exit_ns_).mutable_exited() = *exit_;
+}
+
+// Nearly every wait ends before it has been seen twice, and so costs the coordinator nothing.
+void WatchedProcess::AppendWaits(const std::vector<journal::Wait>& waits, uint64_t now_ns,
+                                 std::vector<proto::Event>& events) {
+  proto::Waits standing;
+  const std::set<uint64_t> seen = std::exchange(seen_waits_, {});
+  for (const journal::Wait& record : waits) {
+    seen_waits_.insert(record.id);
+    if (!seen.contains(record.id) && !exit_) continue;
+    if (auto wait = decoder_.Decode(record)) *standing.add_waits() = *std::move(wait);
+  }
+  if (std::string text = standing.SerializeAsString(); text != sent_waits_) {
+    sent_waits_ = std::move(text);
+    *Append(events, now_ns).mutable_waits() = std::move(standing);
+  }
 }
 
 void WatchedProcess::SetVerified(const Verified& verified) {
@@ -95,7 +129,7 @@ void WatchedProcess::SetVerified(const Verified& verified) {
 }
 
 void WatchedProcess::SetGateState(journal::GateState state) {
-  if (reader_.header().gate_state == state) return;
+  if (header_->gate_state == state) return;
   reader_.SetGateState(state);
   reader_.WakeGate();
 }

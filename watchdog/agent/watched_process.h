@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@
 #include "proto/events.pb.h"
 #include "watchdog/agent/decoder.h"
 #include "watchdog/agent/descriptor.h"
-#include "watchdog/agent/process_table.h"
+#include "watchdog/agent/exit_watch.h"
 
 namespace rankwatch {
 
@@ -27,33 +28,51 @@ class WatchedProcess {
   ~WatchedProcess();
 
   // Appends what the process has written since the last call, and its exit once NoticeExit has
-  // seen that.
-  void Read(std::vector<proto::Event>& events);
-  void NoticeExit() { exited_ |= !process_ || !process_->Running(); }
+  // seen that. With `look_at_waits`, it adds the waits that stood at the last such call too.
+  void Read(uint64_t now_ns, bool look_at_waits, std::vector<proto::Event>& events);
+  void NoticeExit(uint64_t now_ns);
 
-  // Its exit has been read.
+  // The next Read appends them, after everything that the process has done by then.
+  void AddStacks(proto::Stacks stacks) { stacks_ = std::move(stacks); }
+
+  // Nothing more will be read.
   bool finished() const { return finished_; }
 
   void SetVerified(const Verified& verified);
   void SetGateState(journal::GateState state);
+  void SetParent(uint64_t parent) { parent_ = parent; }
 
-  const std::optional<ProcessId>& process() const { return process_; }
+  uint64_t id() const { return id_; }
+  bool is_rank() const { return is_rank_; }
+  const std::optional<ProcessId>& process() const { return watch_.process(); }
+  int exit_fd() const { return exit_ ? -1 : watch_.fd(); }
+
+  // The memory stays mapped for as long as the pointer is held.
+  const std::shared_ptr<journal::Header>& header() const { return header_; }
 
  private:
-  WatchedProcess(void* memory, size_t bytes, journal::Reader reader, pid_t pid, uint64_t id);
-  proto::Event& Append(std::vector<proto::Event>& events, proto::Event event = {});
+  WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader, pid_t pid,
+                 uint64_t id);
+  proto::Event& Append(std::vector<proto::Event>& events, uint64_t time_ns, proto::Event event = {});
+  void AppendWaits(const std::vector<journal::Wait>& waits, uint64_t now_ns,
+                   std::vector<proto::Event>& events);
 
-  void* const memory_;
-  const size_t bytes_;
+  const std::shared_ptr<journal::Header> header_;
   journal::Reader reader_;
   Decoder decoder_;
   const pid_t pid_;
   const uint64_t id_;
-  const std::optional<ProcessId> process_;
+  const ExitWatch watch_;
+  uint64_t parent_ = 0;
   uint64_t time_ns_ = 0;
   uint64_t dropped_ = 0;
+  std::set<uint64_t> seen_waits_;  // The ids at the last look.
+  std::string sent_waits_;
+  std::optional<proto::Stacks> stacks_;
+  std::optional<proto::Exit> exit_;
+  uint64_t exit_ns_ = 0;
   bool announced_ = false;
-  bool exited_ = false;
+  bool is_rank_ = false;
   bool finished_ = false;
 };
 

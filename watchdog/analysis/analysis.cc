@@ -1,9 +1,11 @@
 #include "watchdog/analysis/analysis.h"
 
 #include <algorithm>
+#include <set>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "proto/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -12,6 +14,12 @@ using proto::Event;
 using proto::Finding;
 
 constexpr absl::Duration kTickInterval = absl::Milliseconds(50);
+
+// A scheduler signals the ranks and their agent at about the same time, and after a notice may
+// leave the job some minutes.
+constexpr absl::Duration kSignalSpread = absl::Seconds(1);
+constexpr absl::Duration kNoticeTime = absl::Minutes(10);
+
 constexpr size_t kMaxNotWatched = 20;
 constexpr size_t kMaxFindings = 20;
 constexpr int kMaxLocations = 64;
@@ -29,15 +37,40 @@ void ListCulprits(Finding& finding) {
   }
 }
 
+// Puts errors first and causes before their effects, and leaves out what says nothing more.
+void Rank(std::vector<Finding>& findings, const Policy& policy) {
+  std::set<Finding::Kind> errors;
+  for (Finding& finding : findings) {
+    if (policy.escalated.contains(finding.kind()) && finding.settled() && !finding.resolved()) {
+      finding.set_severity(Finding::ERROR);
+    }
+    if (finding.severity() == Finding::ERROR) errors.insert(finding.kind());
+    ListCulprits(finding);
+  }
+  std::erase_if(findings, [&](const Finding& finding) {
+    return finding.kind() == Finding::STALL && finding.severity() == Finding::WARNING &&
+           !finding.resolved() && errors.contains(Finding::STALL);
+  });
+  std::ranges::sort(findings, {}, [](const Finding& finding) {
+    return std::pair(finding.severity(), finding.id());
+  });
+  findings.resize(std::min(findings.size(), kMaxFindings));
+}
+
 }  // namespace
 
-Analysis::Analysis(absl::Span<const int> tolerated) {
-  job_.tolerated.insert(tolerated.begin(), tolerated.end());
+Analysis::Analysis(Policy policy) {
+  job_.policy = std::move(policy);
+  job_.find = [this](uint64_t id) -> const Communicator* {
+    const auto entry = communicators_.find(Resolve(id));
+    const bool known = entry != communicators_.end() && entry->second.communicator;
+    return known ? &*entry->second.communicator : nullptr;
+  };
 }
 
 void Analysis::Add(const proto::Batch& batch, absl::Time now) {
   for (const Event& event : batch.events()) {
-    Add(event, {++events_, event.process(), event.time_ns(), batch.time_ns(), now});
+    Add(event, {++counters_.ordinal, event.process(), event.time_ns(), batch.time_ns(), now});
   }
   if (now >= next_tick_) Tick(now);
 }
@@ -45,24 +78,15 @@ void Analysis::Add(const proto::Batch& batch, absl::Time now) {
 void Analysis::Add(const Event& event, const Proof& proof) {
   const uint64_t process = event.process();
   switch (event.what_case()) {
-    case Event::kCall: {
-      const auto entry = communicators_.find(Resolve(event.call().communicator()));
-      if (entry == communicators_.end() || !entry->second.communicator) return;
-      Communicator& communicator = *entry->second.communicator;
-      const uint64_t verified = communicator.verified();
-      revision_ += communicator.Add(event.call(), proof);
-      if (communicator.verified() != verified) Publish(entry->first, entry->second);
-      return;
-    }
+    case Event::kCall:
+      return Call(event.call(), proof);
     case Event::kJoin:
       return Join(event.join(), proof);
     case Event::kLeave:
       memberships_[process].erase({event.leave().communicator(), event.leave().rank()});
       return Leave(process, event.leave().communicator(), event.leave().rank());
     case Event::kExited:
-      for (const auto& [id, rank] : memberships_[process]) Leave(process, id, rank);
-      memberships_.erase(process);
-      return;
+      return Exit(event.exited(), proof);
     case Event::kAlias:
       // If the new ranks were seen first, they and the old ranks are each compared among
       // themselves.
@@ -75,41 +99,76 @@ void Analysis::Add(const Event& event, const Proof& proof) {
     case Event::kStarted:
       return job_.processes.Start(process, event.started());
     case Event::kDevice:
+      bad_inputs_.Add(event.device(), proof);
       return job_.processes.Add(process, event.device());
     case Event::kKeyList:
       return job_.definitions.Add(event.key_list());
     case Event::kSite:
       return job_.definitions.Add(event.site());
     case Event::kMark:
-      return Mark(event.mark());
+      return Mark(event.mark(), proof);
     case Event::kNote:
-      if (event.note().kind() != proto::Note::NOT_WATCHED) {
-        return job_.processes.Add(process, event.note());
-      }
-      if (not_watched_.size() < kMaxNotWatched) not_watched_.insert(event.note().text());
-      return;
+      return Note(event.note(), proof);
     case Event::kDropped:
       dropped_ += event.dropped().records();
+      job_.lives[process].last_drop = proof.ordinal;
       return;
+    case Event::kWaits:
+      return job_.lives[process].Add(event.waits(), proof.now);
+    case Event::kFailedWait:
+      KeepAsEvidence(event.failed_wait());
+      return job_.lives[process].Add(event.failed_wait(), proof.when());
+    case Event::kRaised:
+      return job_.lives[process].Add(event.raised(), proof.when());
+    case Event::kStacks:
+      next_tick_ = proof.now;
+      return stacks_.Add(process, event.stacks());
+    case Event::kNonFinite:
+      return bad_inputs_.Add(event.non_finite(), proof);
+    case Event::kContact:
+      return Contact(event.contact().state(), proof);
+    case Event::kEnding:
+      return End(event.ending(), proof);
     case Event::WHAT_NOT_SET:
       return;
+  }
+}
+
+void Analysis::Call(const proto::Call& call, const Proof& proof) {
+  const auto entry = communicators_.find(Resolve(call.communicator()));
+  if (entry == communicators_.end() || !entry->second.communicator) return;
+  Communicator& communicator = *entry->second.communicator;
+  const uint64_t verified = communicator.verified();
+  counters_.revision += communicator.Add(call, proof);
+  if (communicator.verified() != verified) Publish(entry->first, entry->second);
+
+  job_.lives[proof.process].Progress(proof.now);
+  if (call.rank() < 0 || call.rank() >= communicator.size()) return;
+  if (const std::optional<Participant>& who = communicator.who(call.rank())) {
+    habits_.Add(*who, call);
+    if (who->local_rank != 0) thread_ranks_[{proof.process, call.thread()}] = who->local_rank;
   }
 }
 
 void Analysis::Join(const proto::Join& join, const Proof& proof) {
   if (join.rank() < 0 || join.rank() >= join.size() || join.size() > kMaxRanks) return;
   const Participant who = {proof.process, join.local_rank()};
+  exits_.NoticeRank(proof.process, proof.now);
   job_.processes.Join(proof.process, join);
+  Life& life = job_.lives[proof.process];
+  life.regrouped |= life.failed_wait.has_value();
+  life.Progress(proof.now);
+  if (join.communicator() == 0) return;
 
   const uint64_t id = Resolve(join.communicator());
   Tracked& tracked = communicators_[id];
   if (id != join.communicator()) tracked.alias = join.communicator();
-  revision_ += tracked.claims.Add(who, join, proof);
+  counters_.revision += tracked.claims.Add(who, join, proof);
   if (tracked.claims.proof()) return;
   if (!tracked.communicator || tracked.communicator->size() != join.size()) {
     tracked.communicator.emplace(join.size(), job_, tally_);
   }
-  if (tracked.communicator->Join(join.rank(), who)) {
+  if (tracked.communicator->Join(join, who, proof)) {
     memberships_[proof.process].insert({join.communicator(), join.rank()});
   }
   // A rank that comes late must hear how far the others have come.
@@ -130,11 +189,78 @@ void Analysis::Declare(const proto::Group& group, const Proof& proof) {
   const Participant who = {proof.process};
   if (!job_.processes.Knows(who)) return;
   GroupClaims& claims = groups_[group.id()];
-  revision_ += claims.Add(who, group, proof);
+  counters_.revision += claims.Add(who, group, proof);
   if (claims.unanimous()) groups_.erase(group.id());
 }
 
-void Analysis::Mark(const proto::Mark& mark) {
+void Analysis::Note(const proto::Note& note, const Proof& proof) {
+  if (note.kind() == proto::Note::WRONG_DEVICE) return bad_inputs_.Add(note, proof);
+  if (note.kind() != proto::Note::NOT_WATCHED) return job_.processes.Add(proof.process, note);
+  if (not_watched_.size() < kMaxNotWatched) not_watched_.insert(note.text());
+}
+
+void Analysis::Exit(const proto::Exit& exit, const Proof& proof) {
+  const uint64_t process = proof.process;
+  Life& life = job_.lives[process];
+  life.Add(exit, proof.when());
+  for (size_t i = 0; !EndedWell(life) && i < life.waits.size(); ++i) {
+    KeepAsEvidence(life.waits[i].wait);
+  }
+  for (const auto& [id, rank] : memberships_[process]) Leave(process, id, rank);
+  memberships_.erase(process);
+  habits_.Forget(process);
+  // Data loaders start new workers for every epoch.
+  if (job_.processes.RanksOf(process).empty() && !job_.processes.Launched(process)) {
+    job_.processes.Forget(process);
+    job_.lives.erase(process);
+    stacks_.Forget(process);
+  }
+}
+
+void Analysis::KeepAsEvidence(const proto::Wait& wait) {
+  for (const proto::AwaitedCall& call : wait.calls()) {
+    const auto entry = communicators_.find(Resolve(call.communicator()));
+    if (entry != communicators_.end()) entry->second.evidence = true;
+  }
+}
+
+void Analysis::Contact(proto::Contact::State state, const Proof& proof) {
+  Life& life = job_.lives[proof.process];
+  life.contact = state;
+  life.lost_at = proof.when();
+  // What it waited for before the silence says nothing of how long it has waited.
+  for (StandingWait& standing : life.waits) standing.since = proof.now;
+  if (state == proto::Contact::HEARD && life.last_progress) life.last_progress = proof.now;
+  for (const auto& [id, rank] : memberships_[proof.process]) {
+    Tracked& tracked = communicators_.at(Resolve(id));
+    tracked.communicator->SetHeard(rank, state == proto::Contact::HEARD);
+    Publish(Resolve(id), tracked);
+  }
+}
+
+void Analysis::End(const proto::Ending& ending, const Proof& proof) {
+  if (ending.kind() == proto::Ending::NOTICE) {
+    return exits_.Excuse(proof.when() - kSignalSpread, proof.when() + kNoticeTime);
+  }
+  if (ending_) return;
+  const bool told = ending.kind() == proto::Ending::TOLD_TO_END;
+  exits_.Excuse(proof.when() - (told ? kSignalSpread : absl::ZeroDuration()), absl::InfiniteFuture());
+  if (told) Tick(proof.now);
+  ending_ = ++counters_.ordinal;
+  ending_signal_ = told ? ending.signal() : 0;
+}
+
+void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {
+  Life& life = job_.lives[proof.process];
+  life.regrouped |= mark.kind() == proto::Mark::REGROUPED;
+  if (mark.kind() == proto::Mark::STEP || mark.kind() == proto::Mark::PROGRESS) {
+    life.Progress(proof.now);
+  }
+  if (mark.kind() == proto::Mark::STEP) {
+    const auto rank = thread_ranks_.find({proof.process, mark.thread()});
+    const Participant who = {proof.process, rank == thread_ranks_.end() ? 0 : rank->second};
+    if (job_.processes.Knows(who)) stragglers_.Add(who, mark);
+  }
   gate_timeouts_ += mark.kind() == proto::Mark::GATE_TIMED_OUT;
   const bool checked = mark.kind() == proto::Mark::CHECKED_UPDATE;
   if ((!checked && mark.kind() != proto::Mark::UNCHECKED_UPDATE) || mark.step() < 0) return;
@@ -147,18 +273,41 @@ void Analysis::Mark(const proto::Mark& mark) {
 
 void Analysis::Tick(absl::Time now) {
   next_tick_ = now + kTickInterval;
-  for (auto& [id, claims] : groups_) revision_ += claims.Settle(now);
+  TickCommunicators(now);
+  bad_inputs_.Tick(now);
+  if (halted_ || ending_) return;
+  stragglers_.Tick(now);
+
+  WaitGraph graph(job_);
+  std::set<uint64_t> members;
+  for (const auto& [process, life] : job_.lives) {
+    const auto held = memberships_.find(process);
+    if (held != memberships_.end() && !held->second.empty()) members.insert(process);
+    for (const StandingWait& standing : life.waits) {
+      if (life.live() && now - standing.since >= hangs_.youngest_wait()) graph.Add(process, standing);
+    }
+  }
+  if (!exits_.Tick(graph, now)) hangs_.Tick(graph, members, now);
+}
+
+void Analysis::TickCommunicators(absl::Time now) {
+  for (auto& [id, claims] : groups_) {
+    counters_.revision += claims.Settle(now);
+    halted_ |= claims.proof().has_value();
+  }
   for (auto entry = communicators_.begin(); entry != communicators_.end();) {
     auto& [id, tracked] = *entry;
-    revision_ += tracked.claims.Settle(now);
+    counters_.revision += tracked.claims.Settle(now);
+    halted_ |= tracked.claims.proof() || tracked.communicator->halted();
     if (tracked.claims.proof()) {
       ++entry;
       continue;
     }
     const uint64_t verified = tracked.communicator->verified();
-    revision_ += tracked.communicator->Tick(now);
+    counters_.revision += tracked.communicator->Tick(now);
     if (tracked.communicator->verified() != verified) Publish(id, tracked);
-    const bool finished = tracked.communicator->finished();
+    const bool finished = tracked.communicator->finished() && !tracked.evidence;
+    if (finished) bad_inputs_.Forget(id);
     if (finished) tally_.unchecked += tracked.communicator->pending();
     if (finished && tracked.alias) aliases_.erase(*tracked.alias);
     entry = finished ? communicators_.erase(entry) : std::next(entry);
@@ -183,11 +332,11 @@ proto::Report Analysis::Report() const {
   report.set_operations_checked(tally_.checked);
   if (last_update_) *report.mutable_last_update() = *last_update_;
 
-  std::vector<OrderedFinding> findings;
+  stragglers_.AppendTimes(report);
+
+  std::vector<Finding> findings;
   const auto add_claims = [&](const GroupClaims& claims) {
-    if (!claims.proof()) return;
-    findings.push_back(
-        {claims.proof()->ordinal, claims.Describe(job_.processes, job_.definitions)});
+    if (claims.proof()) findings.push_back(claims.Describe(job_.processes, job_.definitions));
   };
   uint64_t incomplete = tally_.unchecked;
   for (const auto& [id, claims] : groups_) add_claims(claims);
@@ -197,13 +346,25 @@ proto::Report Analysis::Report() const {
     tracked.communicator->AppendFindings(findings);
     incomplete += tracked.communicator->pending();
   }
-  std::ranges::sort(findings, {}, [](const OrderedFinding& entry) {
-    return std::pair(entry.finding.severity(), entry.ordinal);
-  });
-  findings.resize(std::min(findings.size(), kMaxFindings));
-  for (OrderedFinding& entry : findings) {
-    ListCulprits(entry.finding);
-    *report.add_findings() = std::move(entry.finding);
+  const bool halted = std::ranges::any_of(findings, &Finding::halted);
+  if (!halted) exits_.AppendFindings(findings);
+  hangs_.AppendFindings(findings);
+  stragglers_.AppendFindings(findings);
+  bad_inputs_.AppendFindings(findings);
+
+  // Handlers for the signal make their calls wherever it finds each rank.
+  if (ending_signal_ != 0) {
+    std::erase_if(findings, [&](const Finding& finding) { return finding.id() > *ending_; });
+    report.add_unchecked(absl::StrCat("calls after signal ", ending_signal_, " told the job to end"));
+  }
+  Rank(findings, job_.policy);
+  if (halted && !findings.empty() && findings.front().halted()) {
+    exits_.ShowAsConsequences(findings.front());
+  }
+  for (Finding& finding : findings) {
+    // The agent looks a site up only once it has seen it in a finding.
+    for (proto::Site* site : SitesOf(finding)) *site = job_.definitions.site(site->id());
+    *report.add_findings() = std::move(finding);
   }
 
   const auto unchecked = [&](uint64_t count, std::string_view what) {

@@ -11,11 +11,14 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/time.h"
-#include "absl/types/span.h"
 #include "proto/events.pb.h"
 #include "proto/report.pb.h"
+#include "watchdog/analysis/bad_inputs.h"
 #include "watchdog/analysis/communicator.h"
+#include "watchdog/analysis/exits.h"
 #include "watchdog/analysis/group_mismatch.h"
+#include "watchdog/analysis/hangs.h"
+#include "watchdog/analysis/stragglers.h"
 
 namespace rankwatch {
 
@@ -28,19 +31,24 @@ class Analysis {
  public:
   static constexpr int kMaxRanks = 1 << 20;
 
-  // Checking goes on past a mismatch of a tolerated kind.
-  explicit Analysis(absl::Span<const int> tolerated = {});
+  explicit Analysis(Policy policy = {});
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
 
   // An empty batch lets time pass.
   void Add(const proto::Batch& batch, absl::Time now);
 
+  // Takes in what the latest events mean, which Add does only now and then.
+  void Tick(absl::Time now);
+
+  // The processes whose stacks are wanted since the last call, each with its request's number.
+  std::map<uint64_t, uint64_t> TakeStackRequests() { return stacks_.TakeRequests(); }
+
   // For each communicator that has moved on since the last call, how far its calls are verified.
   absl::flat_hash_map<uint64_t, uint64_t> TakeVerified() { return std::exchange(verified_, {}); }
 
   // Grows whenever the findings change.
-  uint64_t revision() const { return revision_; }
+  uint64_t revision() const { return counters_.revision; }
 
   uint64_t operations_checked() const { return tally_.checked; }
   const Processes& processes() const { return job_.processes; }
@@ -53,14 +61,21 @@ class Analysis {
     std::optional<Communicator> communicator;
     GroupClaims claims;
     std::optional<uint64_t> alias;
+    bool evidence = false;  // A rank ended while waiting on it, so it is kept.
   };
 
   void Add(const proto::Event& event, const Proof& proof);
   void Join(const proto::Join& join, const Proof& proof);
   void Leave(uint64_t process, uint64_t communicator, int rank);
   void Declare(const proto::Group& group, const Proof& proof);
-  void Mark(const proto::Mark& mark);
-  void Tick(absl::Time now);
+  void Call(const proto::Call& call, const Proof& proof);
+  void Mark(const proto::Mark& mark, const Proof& proof);
+  void Note(const proto::Note& note, const Proof& proof);
+  void Exit(const proto::Exit& exit, const Proof& proof);
+  void Contact(proto::Contact::State state, const Proof& proof);
+  void End(const proto::Ending& ending, const Proof& proof);
+  void TickCommunicators(absl::Time now);
+  void KeepAsEvidence(const proto::Wait& wait);
   void Publish(uint64_t id, const Tracked& tracked);
   uint64_t Resolve(uint64_t id) const;
 
@@ -73,9 +88,22 @@ class Analysis {
   absl::flat_hash_map<uint64_t, absl::flat_hash_set<std::pair<uint64_t, int>>> memberships_;
   absl::flat_hash_map<uint64_t, uint64_t> verified_;
 
-  uint64_t events_ = 0;
-  uint64_t revision_ = 0;
+  // Which of its ranks each thread of a process with several called for last.
+  std::map<std::pair<uint64_t, uint32_t>, uint32_t> thread_ranks_;
+
+  Counters counters_;
+  Habits habits_;
+  StackBook stacks_;
+  Hangs hangs_{job_, habits_, stacks_, counters_};
+  Exits exits_{job_, stacks_, counters_};
+  Stragglers stragglers_{job_, counters_};
+  BadInputs bad_inputs_{job_, counters_};
+
   absl::Time next_tick_ = absl::InfinitePast();
+  bool halted_ = false;  // A mismatch explains whatever happens next.
+  // Once the job is being ended: the event's ordinal, and the signal if one was the reason.
+  std::optional<uint64_t> ending_;
+  int ending_signal_ = 0;
 
   std::optional<proto::Update> last_update_;
   uint64_t dropped_ = 0;

@@ -165,7 +165,7 @@ TEST(Analysis, RankThatJoinsLateIsStillCompared) {
 }
 
 TEST(Analysis, ChecksOnPastAToleratedKind) {
-  FakeJob job(2, {Finding::REDUCE_OP_MISMATCH});
+  FakeJob job(2, {.tolerated = {Finding::REDUCE_OP_MISMATCH}});
   for (int step = 0; step < 3; ++step) {
     job.Rank(0).AllReduce();
     job.Rank(1).Call(Sig(proto::ALL_REDUCE, 1, proto::F32, 0, proto::MAX));

@@ -20,13 +20,21 @@ constexpr int kSender = 0, kReceiver = 1;
 Communicator::Communicator(int size, const JobContext& job, Tally& tally)
     : job_(job), tally_(tally), members_(size), collectives_{{size, kCollectiveHistory}} {}
 
-bool Communicator::Join(int rank, Participant who) {
-  Member& member = members_[rank];
+bool Communicator::Join(const proto::Join& join, Participant who, const Proof& proof) {
+  Member& member = members_[join.rank()];
   if (member.who && !member.left) return false;
-  member = {who};
+  member = {.who = who, .last_heard = proof.ordinal};
   ++present_;
-  collectives_.matcher.SetExpected(rank, true);
+  collectives_.matcher.SetExpected(join.rank(), true);
+  if (listed_members_.empty() && join.members_size() == size()) {
+    listed_members_.assign(join.members().begin(), join.members().end());
+  }
   return true;
+}
+
+void Communicator::SetHeard(int rank, bool heard) {
+  collectives_.matcher.SetExpected(rank, heard);
+  Advance(collectives_);
 }
 
 std::optional<Participant> Communicator::Leave(int rank, uint64_t process) {
@@ -46,6 +54,7 @@ bool Communicator::Add(const proto::Call& call, const Proof& proof) {
   if (!member.who || member.who->process != proof.process || member.left) return false;
   if (!first_call_) first_call_ = proof.now;
   if (IsTransfer(call.signature())) return AddTransfer(call, proof);
+  member.last_heard = proof.ordinal;
   if (!call.discarded()) return AddTo(collectives_, call.rank(), call, proof);
   member.discarded = call;
   return false;
@@ -115,7 +124,7 @@ void Communicator::Diverge(Sequence& sequence, const std::shared_ptr<Position>& 
   at->mismatched = certain;
 
   const Kind kind = Describe(sequence, divergence).kind();
-  if (certain && !job_.tolerated.contains(kind)) {
+  if (certain && !job_.policy.tolerated.contains(kind)) {
     // A slower rank can show that the trouble began earlier than was thought.
     std::erase_if(known,
                   [&](const Divergence& other) { return other.at->sequence > at->sequence; });
@@ -209,10 +218,10 @@ bool Communicator::finished() const {
          absl::c_all_of(transfers_, [](const auto& t) { return t.second.divergences.empty(); });
 }
 
-void Communicator::AppendFindings(std::vector<OrderedFinding>& findings) const {
+void Communicator::AppendFindings(std::vector<proto::Finding>& findings) const {
   const auto append = [&](const Sequence& sequence) {
     for (const Divergence& divergence : sequence.divergences) {
-      findings.push_back({divergence.proof.ordinal, Describe(sequence, divergence)});
+      findings.push_back(Describe(sequence, divergence));
     }
   };
   append(collectives_);
@@ -251,9 +260,46 @@ proto::Finding Communicator::Describe(const Sequence& sequence,
   return finding;
 }
 
+bool Communicator::halted() const {
+  return collectives_.matcher.halted() ||
+         absl::c_any_of(transfers_, [](const auto& t) { return t.second.matcher.halted(); });
+}
+
+const Communicator::Sequence* Communicator::SequenceOf(const proto::AwaitedCall& call) const {
+  if (!IsTransfer(call.operation())) return &collectives_;
+  const auto entry = transfers_.find(call.operation() == proto::SEND
+                                         ? Channel(call.rank(), call.peer(), call.tag())
+                                         : Channel(call.peer(), call.rank(), call.tag()));
+  return entry == transfers_.end() ? nullptr : &entry->second;
+}
+
+std::optional<bool> Communicator::Made(const proto::AwaitedCall& call, int rank) const {
+  const Member& member = members_[rank];
+  const bool transfer = IsTransfer(call.operation());
+  const int receiver = call.operation() == proto::SEND ? call.peer() : call.rank();
+  if (!member.who || call.sequence() == 0 || (transfer && any_source_receivers_.contains(receiver))) {
+    return std::nullopt;
+  }
+  const Sequence* sequence = SequenceOf(call);
+  // A tag's channel is dropped once its calls have all been paired.
+  if (sequence == nullptr) return call.tag() != 0 ? std::optional(true) : std::nullopt;
+  const int index = !transfer ? rank : call.operation() == proto::SEND ? kReceiver : kSender;
+  if (sequence->matcher.reached(index) >= call.sequence()) return true;
+  const bool may_be_lost =
+      job_.life(member.who->process).last_drop > (transfer ? 0 : member.last_heard);
+  return may_be_lost ? std::nullopt : std::optional(false);
+}
+
+const proto::Call* Communicator::Find(const proto::AwaitedCall& call) const {
+  const Sequence* sequence = call.operation() < proto::CONNECT ? SequenceOf(call) : nullptr;
+  const Position* position = sequence != nullptr ? sequence->matcher.At(call.sequence()) : nullptr;
+  return position != nullptr ? position->CallOf(call.rank()) : nullptr;
+}
+
 int Communicator::GlobalRank(int rank) const {
-  const bool known = rank >= 0 && rank < size() && members_[rank].who;
-  return known ? job_.processes.GlobalRank(*members_[rank].who) : rank;
+  if (rank < 0 || rank >= size()) return rank;
+  if (members_[rank].who) return job_.processes.GlobalRank(*members_[rank].who);
+  return listed_members_.empty() ? rank : listed_members_[rank];
 }
 
 }  // namespace rankwatch

@@ -12,30 +12,17 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/time/time.h"
 #include "proto/report.pb.h"
-#include "watchdog/analysis/definitions.h"
 #include "watchdog/analysis/divergence.h"
-#include "watchdog/analysis/processes.h"
+#include "watchdog/analysis/job_context.h"
 #include "watchdog/analysis/sequence_matcher.h"
 #include "watchdog/analysis/signature.h"
 
 namespace rankwatch {
 
-// What all of a job's communicators share.
-struct JobContext {
-  Definitions definitions;
-  Processes processes;
-  absl::flat_hash_set<int> tolerated;  // Kinds of finding.
-};
-
 struct Tally {
   uint64_t checked = 0;
   uint64_t unchecked = 0;  // Not seen on every member.
   uint64_t from_any_source = 0;
-};
-
-struct OrderedFinding {
-  uint64_t ordinal;
-  proto::Finding finding;
 };
 
 // Compares the calls made on one communicator.
@@ -50,7 +37,10 @@ class Communicator {
   int size() const { return static_cast<int>(members_.size()); }
 
   // Returns false if the rank is taken.
-  bool Join(int rank, Participant who);
+  bool Join(const proto::Join& join, Participant who, const Proof& proof);
+
+  // Nobody is held up for a member that is not heard of.
+  void SetHeard(int rank, bool heard);
 
   // Returns who left, if `process` held the rank.
   std::optional<Participant> Leave(int rank, uint64_t process);
@@ -67,12 +57,32 @@ class Communicator {
   // Nothing more can happen here, and there is nothing to report.
   bool finished() const;
 
-  void AppendFindings(std::vector<OrderedFinding>& findings) const;
+  void AppendFindings(std::vector<proto::Finding>& findings) const;
+
+  // A mismatch has put the calls out of step.
+  bool halted() const;
+
+  // Who holds or held the rank.
+  const std::optional<Participant>& who(int rank) const { return members_[rank].who; }
+  bool left(int rank) const { return members_[rank].left; }
+
+  // The global ranks of the members, if one of them has listed them.
+  const std::vector<int>& listed_members() const { return listed_members_; }
+
+  // Whether `rank` has made the call that goes with a member's, or nothing if that is not known.
+  std::optional<bool> Made(const proto::AwaitedCall& call, int rank) const;
+
+  // The record of a member's call, if it is still kept.
+  const proto::Call* Find(const proto::AwaitedCall& call) const;
+
+  // A rank that has not joined stands for itself.
+  int GlobalRank(int rank) const;
 
  private:
   struct Member {
     std::optional<Participant> who;
     bool left = false;
+    uint64_t last_heard = 0;  // The ordinal of its join or its last collective.
     std::optional<proto::Call> discarded;
   };
 
@@ -92,11 +102,12 @@ class Communicator {
   void NoteKeys(const Position& position);
   bool Settle(Sequence& sequence, absl::Time now);
   proto::Finding Describe(const Sequence& sequence, const Divergence& divergence) const;
-  int GlobalRank(int rank) const;
+  const Sequence* SequenceOf(const proto::AwaitedCall& call) const;
 
   const JobContext& job_;
   Tally& tally_;
   std::vector<Member> members_;
+  std::vector<int> listed_members_;
   int present_ = 0;
   Sequence collectives_;
   std::map<Channel, Sequence> transfers_;

@@ -24,7 +24,14 @@ struct Proof {
   uint64_t batch_time_ns;
   absl::Time now;
 
+  // When the event happened, on the clock of `now`.
+  absl::Time when() const {
+    const bool earlier = event_time_ns != 0 && event_time_ns < batch_time_ns;
+    return now - absl::Nanoseconds(earlier ? batch_time_ns - event_time_ns : 0);
+  }
+
   void Stamp(proto::Finding& finding) const {
+    finding.set_id(ordinal);
     finding.set_proof_process(process);
     finding.set_proof_time_ns(event_time_ns);
     finding.set_detection_ms(batch_time_ns > event_time_ns ? (batch_time_ns - event_time_ns) / 1e6

@@ -12,7 +12,20 @@ namespace {
 constexpr size_t kEarlierCallsShown = 2;
 constexpr int kRanksWithNotesShown = 3;
 
-proto::ShownCall Show(const proto::Call& call, const Definitions& definitions,
+// What every rank outside the side noted too cannot be why the side differs.
+bool EveryPeerNoted(const proto::Note& note, const Side& side, const Divergence& divergence) {
+  return absl::c_all_of(divergence.notes, [&](const auto& entry) {
+    return absl::c_binary_search(side.ranks, entry.first) ||
+           absl::c_any_of(entry.second, [&](const proto::Note& theirs) {
+             return theirs.kind() == note.kind() && theirs.text() == note.text() &&
+                    (note.kind() != proto::Note::SKIPPED_BACKWARD || theirs.step() == note.step());
+           });
+  });
+}
+
+}  // namespace
+
+proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definitions,
                       const std::function<int(int)>& global) {
   proto::ShownCall shown;
   shown.set_sequence(call.sequence());
@@ -27,19 +40,6 @@ proto::ShownCall Show(const proto::Call& call, const Definitions& definitions,
   return shown;
 }
 
-// What every rank outside the side noted too cannot be why the side differs.
-bool EveryPeerNoted(const proto::Note& note, const Side& side, const Divergence& divergence) {
-  return absl::c_all_of(divergence.notes, [&](const auto& entry) {
-    return absl::c_binary_search(side.ranks, entry.first) ||
-           absl::c_any_of(entry.second, [&](const proto::Note& theirs) {
-             return theirs.kind() == note.kind() && theirs.text() == note.text() &&
-                    (note.kind() != proto::Note::SKIPPED_BACKWARD || theirs.step() == note.step());
-           });
-  });
-}
-
-}  // namespace
-
 proto::Side ShowSide(const Side& side, const Divergence& divergence, const Definitions& definitions,
                      const std::function<int(int)>& global) {
   proto::Side shown;
@@ -49,10 +49,10 @@ proto::Side ShowSide(const Side& side, const Divergence& divergence, const Defin
   const std::span earlier(divergence.before);
   for (const auto& position : earlier.last(std::min(earlier.size(), kEarlierCallsShown))) {
     if (const proto::Call* call = position->CallOf(side.ranks.front())) {
-      *shown.add_calls() = Show(*call, definitions, global);
+      *shown.add_calls() = ShowCall(*call, definitions, global);
     }
   }
-  *shown.add_calls() = Show(*side.call, definitions, global);
+  *shown.add_calls() = ShowCall(*side.call, definitions, global);
 
   int ranks_with_notes = 0;
   for (const int rank : side.ranks) {

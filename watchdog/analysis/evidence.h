@@ -9,6 +9,9 @@
 
 namespace rankwatch {
 
+proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definitions,
+                          const std::function<int(int)>& global);
+
 // A side as a report shows it: its global ranks, its last few calls, and the notes that set it
 // apart.
 proto::Side ShowSide(const Side& side, const Divergence& divergence, const Definitions& definitions,

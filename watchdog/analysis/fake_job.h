@@ -130,8 +130,7 @@ class FakeJob {
     proto::Call::KeyOrigin origin_ = proto::Call::EXPLICIT;
   };
 
-  explicit FakeJob(int ranks, const std::vector<int>& tolerated = {})
-      : analysis_(tolerated), steps_(ranks) {
+  explicit FakeJob(int ranks, Policy policy = {}) : analysis_(std::move(policy)), steps_(ranks) {
     All().Join(kWorld);
   }
 

@@ -1,6 +1,8 @@
 #include "watchdog/analysis/processes.h"
 
 #include <algorithm>
+#include <tuple>
+#include <utility>
 
 namespace rankwatch {
 
@@ -18,8 +20,9 @@ void Processes::Join(uint64_t id, const proto::Join& join) {
   if (join.size() > rank.size || (join.size() == rank.size && rank.communicators == 0)) {
     rank.rank = join.rank();
     rank.size = join.size();
+    rank.world = join.communicator();
   }
-  ++rank.communicators;
+  rank.communicators += join.communicator() != 0;
   Count(process, +1);
   const int launched = process.ranks.size() == 1 ? process.started.launcher_size() : 0;
   world_size_ = std::max({world_size_, join.size(), launched});
@@ -59,18 +62,66 @@ int Processes::GlobalRank(const Process& process, const Rank& rank) {
 }
 
 int Processes::GlobalRank(Participant who) const {
-  const Process& process = processes_.at(who.process);
-  return GlobalRank(process, process.ranks.at(who.local_rank));
+  const auto process = processes_.find(who.process);
+  if (process == processes_.end()) return static_cast<int>(who.local_rank);
+  const auto rank = process->second.ranks.find(who.local_rank);
+  return rank == process->second.ranks.end() ? process->second.started.launcher_rank()
+                                             : GlobalRank(process->second, rank->second);
 }
 
 proto::RankLocation Processes::Locate(Participant who) const {
-  const Process& process = processes_.at(who.process);
   proto::RankLocation location;
   location.set_rank(GlobalRank(who));
-  location.set_host(process.started.host());
-  location.set_pid(process.started.pid());
-  if (const std::optional<int> gpu = process.ranks.at(who.local_rank).gpu) location.set_gpu(*gpu);
+  const auto process = processes_.find(who.process);
+  if (process == processes_.end()) return location;
+  location.set_host(process->second.started.host());
+  location.set_pid(process->second.started.pid());
+  const auto rank = process->second.ranks.find(who.local_rank);
+  if (rank != process->second.ranks.end() && rank->second.gpu) location.set_gpu(*rank->second.gpu);
   return location;
+}
+
+std::vector<Participant> Processes::RanksOf(uint64_t id) const {
+  std::vector<Participant> ranks;
+  if (const auto process = processes_.find(id); process != processes_.end()) {
+    for (const auto& [local_rank, rank] : process->second.ranks) ranks.push_back({id, local_rank});
+  }
+  return ranks;
+}
+
+uint64_t Processes::WorldOf(Participant who) const {
+  return Knows(who) ? processes_.at(who.process).ranks.at(who.local_rank).world : 0;
+}
+
+// What a rank starts inherits its launcher's variables.
+bool Processes::Launched(uint64_t id) const {
+  if (!processes_.contains(id)) return false;
+  const Process& process = processes_.at(id);
+  const auto parent = processes_.find(process.started.parent());
+  const auto place = [](const Process& each) {
+    return std::pair(each.started.launcher_rank(), each.started.launcher_size());
+  };
+  return process.started.launcher_size() > 0 &&
+         (parent == processes_.end() || place(parent->second) != place(process));
+}
+
+std::map<int, Participant> Processes::GuessRanks(
+    int size, absl::FunctionRef<bool(uint64_t)> preferred) const {
+  std::map<int, Participant> guesses;
+  const auto merit = [&](Participant who) {
+    return std::tuple(preferred(who.process), Knows(who), who.process);
+  };
+  for (const auto& [id, process] : processes_) {
+    std::vector<Participant> ranks = RanksOf(id);
+    if (ranks.empty() && Launched(id) && process.started.launcher_size() == size) {
+      ranks.push_back({id});
+    }
+    for (const Participant who : ranks) {
+      Participant& best = guesses.emplace(GlobalRank(who), who).first->second;
+      if (merit(who) > merit(best)) best = who;
+    }
+  }
+  return guesses;
 }
 
 std::vector<proto::Note> Processes::Notes(Participant who, uint32_t thread, int64_t first,

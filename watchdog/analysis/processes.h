@@ -3,21 +3,24 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
 #include <vector>
 
 #include "absl/container/btree_map.h"
 #include "absl/container/flat_hash_map.h"
+#include "absl/functional/function_ref.h"
 #include "proto/events.pb.h"
 #include "proto/report.pb.h"
 
 namespace rankwatch {
 
-// One of the ranks of a process.
+// One of the ranks of a process. For a rank that no process is known to hold, the process is zero
+// and `local_rank` is the global rank.
 struct Participant {
   uint64_t process = 0;
   uint32_t local_rank = 0;
-  bool operator==(const Participant&) const = default;
+  auto operator<=>(const Participant&) const = default;
 };
 
 // Who each participant is, and what it has said about its steps.
@@ -29,11 +32,26 @@ class Processes {
   void Add(uint64_t process, const proto::Device& device);
   void Add(uint64_t process, const proto::Note& note);
 
-  // Whether the participant has joined anything. The functions below require it.
+  // Whether the participant has joined anything.
   bool Knows(Participant who) const;
 
+  // The process's ranks, which are none until it has joined something.
+  std::vector<Participant> RanksOf(uint64_t process) const;
+
+  // The largest communicator that the participant has joined, or zero.
+  uint64_t WorldOf(Participant who) const;
+
+  // The process that holds or is launched as each global rank of a job of `size`. It is a guess,
+  // since one launch may hold several jobs. Those that are `preferred` win over others.
+  std::map<int, Participant> GuessRanks(int size, absl::FunctionRef<bool(uint64_t)> preferred) const;
+
+  // Whether a launcher started the process as a rank.
+  bool Launched(uint64_t process) const;
+
+  void Forget(uint64_t process) { processes_.erase(process); }
+
   // A participant's rank in the largest communicator that it has joined, unless its launcher
-  // started more processes than that.
+  // started more processes than that or it has joined none.
   int GlobalRank(Participant who) const;
   proto::RankLocation Locate(Participant who) const;
 
@@ -52,6 +70,7 @@ class Processes {
   struct Rank {
     int rank = 0;
     int size = 0;
+    uint64_t world = 0;
     int communicators = 0;
     std::optional<int> gpu;
   };

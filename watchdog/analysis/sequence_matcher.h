@@ -69,6 +69,11 @@ class SequenceMatcher {
   // Positions past `verified` that some member has reached.
   uint64_t pending() const { return first_ + window_.size() - 1 - verified_; }
 
+  // Returns null if the position is not kept.
+  const Position* At(uint64_t sequence) const {
+    return sequence - first_ < window_.size() ? window_[sequence - first_].get() : nullptr;
+  }
+
   // The kept positions on either side of one, oldest first.
   Positions Before(uint64_t sequence) const;
   Positions After(uint64_t sequence) const;

@@ -33,10 +33,6 @@ uint64_t CountFor(const proto::Signature& signature,
 
 }  // namespace
 
-bool IsTransfer(const proto::Signature& signature) {
-  return signature.operation() == proto::SEND || signature.operation() == proto::RECV;
-}
-
 bool HasRoot(const proto::Signature& signature) {
   const proto::Operation operation = signature.operation();
   return operation == proto::BROADCAST || operation == proto::REDUCE ||

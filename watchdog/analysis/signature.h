@@ -12,7 +12,10 @@ namespace rankwatch {
 
 using Kind = proto::Finding::Kind;
 
-bool IsTransfer(const proto::Signature& signature);
+inline bool IsTransfer(proto::Operation operation) {
+  return operation == proto::SEND || operation == proto::RECV;
+}
+inline bool IsTransfer(const proto::Signature& call) { return IsTransfer(call.operation()); }
 bool HasRoot(const proto::Signature& signature);
 inline bool IsRagged(const proto::Signature& signature) { return !signature.send_counts().empty(); }
 

@@ -2,12 +2,13 @@
 #define WATCHDOG_COORDINATOR_JOB_H_
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
+#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/coordinator.pb.h"
@@ -15,7 +16,7 @@
 
 namespace rankwatch {
 
-// One job's analysis, and the agents that feed it. Thread-safe.
+// One job's analysis, and the agents that feed it. Thread-safe. Times are on a JobClock.
 class Job {
  public:
   // Where an agent's verdicts go. Send must not block.
@@ -27,9 +28,8 @@ class Job {
 
   explicit Job(const proto::Hello& hello);
 
-  const std::string& name() const { return name_; }
-
-  void Attach(Listener& agent);
+  // An agent whose stream has broken may attach again, and send again what may not have arrived.
+  void Attach(Listener& agent, const proto::Hello& hello, absl::Time now);
 
   // Analyses the batch, answers its agent, and tells other agents what concerns them.
   void Add(Listener& agent, const proto::Batch& batch, absl::Time now);
@@ -40,20 +40,29 @@ class Job {
 
  private:
   struct Agent {
-    absl::flat_hash_set<uint64_t> processes;
+    Listener* listener = nullptr;
+    absl::btree_set<uint64_t> processes;
     absl::flat_hash_map<uint64_t, int> communicators;  // With how many of its ranks are in each.
     uint64_t batch = 0;
     uint64_t revision = 0;
+    absl::Time heard;
+    bool silent = false;
+    bool ended = false;  // Its command has, or it is too old to say so.
   };
 
+  void SetContact(Agent& agent, proto::Contact::State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Announce(const Listener* always) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   proto::Verdict Progress(const Agent& agent) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   proto::Report Report() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string name_;
+  const uint32_t attempt_;
+  const absl::Duration silence_limit_;
   absl::Mutex mutex_;
+  absl::Time now_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   Analysis analysis_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<Listener*, Agent> agents_ ABSL_GUARDED_BY(mutex_);
+  std::map<uint64_t, Agent> agents_ ABSL_GUARDED_BY(mutex_);  // By their ids.
+  absl::flat_hash_map<const Listener*, Agent*> attached_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankwatch

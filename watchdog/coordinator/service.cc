@@ -21,6 +21,8 @@ class CoordinatorService::Stream final
       if (waiting_) {
         verdict.mutable_verified()->insert(waiting_->verified().begin(),
                                            waiting_->verified().end());
+        verdict.mutable_stack_requests()->insert(waiting_->stack_requests().begin(),
+                                                 waiting_->stack_requests().end());
         if (!verdict.has_report() && waiting_->has_report()) {
           verdict.mutable_report()->Swap(waiting_->mutable_report());
         }
@@ -33,17 +35,17 @@ class CoordinatorService::Stream final
 
  private:
   void OnReadDone(bool ok) override {
-    if (job_ == nullptr) {
+    if (live_ == nullptr) {
       if (!ok || !message_.has_hello()) {
         return Finish({grpc::INVALID_ARGUMENT, "a stream must start with a hello"});
       }
-      job_ = service_.Enter(message_.hello());
-      job_->Attach(*this);
+      live_ = &service_.Enter(message_.hello());
+      live_->job.Attach(*this, message_.hello(), Now());
     } else if (ok) {
-      job_->Add(*this, message_.batch(), absl::Now());
+      live_->job.Add(*this, message_.batch(), Now());
     } else {
-      proto::Verdict last = job_->Detach(*this, absl::Now());
-      service_.Exit(*job_, last.report());
+      proto::Verdict last = live_->job.Detach(*this, Now());
+      service_.Exit(last.report());
       return Send(std::move(last));
     }
     StartRead(&message_);
@@ -57,6 +59,8 @@ class CoordinatorService::Stream final
 
   void OnDone() override { delete this; }
 
+  absl::Time Now() { return live_->clock.Advance(absl::Now()); }
+
   void WriteNext() {
     {
       const absl::MutexLock lock(mutex_);
@@ -68,7 +72,7 @@ class CoordinatorService::Stream final
   }
 
   CoordinatorService& service_;
-  std::shared_ptr<Job> job_;
+  LiveJob* live_ = nullptr;
   proto::AgentMessage message_;
   proto::Verdict verdict_;  // Owned by whoever set `writing_`.
 
@@ -82,18 +86,19 @@ grpc::ServerBidiReactor<proto::AgentMessage, proto::Verdict>* CoordinatorService
   return new Stream(*this);
 }
 
-std::shared_ptr<Job> CoordinatorService::Enter(const proto::Hello& hello) {
+CoordinatorService::LiveJob& CoordinatorService::Enter(const proto::Hello& hello) {
   const absl::MutexLock lock(mutex_);
-  LiveJob& live = jobs_[hello.job()];
-  if (live.agents++ == 0) live.job = std::make_shared<Job>(hello);
-  return live.job;
+  LiveJob& live = jobs_.try_emplace({hello.job(), hello.attempt()}, hello).first->second;
+  ++live.agents;
+  return live;
 }
 
-void CoordinatorService::Exit(const Job& job, const proto::Report& report) {
+void CoordinatorService::Exit(const proto::Report& report) {
   {
     const absl::MutexLock lock(mutex_);
-    if (--jobs_[job.name()].agents > 0) return;
-    jobs_.erase(job.name());
+    const auto live = jobs_.find({report.job(), report.attempt()});
+    if (--live->second.agents > 0) return;
+    jobs_.erase(live);
   }
   if (sink_) sink_(report);
 }

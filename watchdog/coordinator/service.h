@@ -2,14 +2,15 @@
 #define WATCHDOG_COORDINATOR_SERVICE_H_
 
 #include <functional>
-#include <memory>
+#include <map>
 #include <string>
+#include <utility>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/synchronization/mutex.h"
 #include "proto/coordinator.grpc.pb.h"
 #include "watchdog/coordinator/job.h"
+#include "watchdog/coordinator/job_clock.h"
 
 namespace rankwatch {
 
@@ -28,16 +29,20 @@ class CoordinatorService final : public proto::Coordinator::CallbackService {
   class Stream;
 
   struct LiveJob {
-    std::shared_ptr<Job> job;
+    explicit LiveJob(const proto::Hello& hello) : job(hello) {}
+    Job job;
+    JobClock clock;
     int agents = 0;
   };
 
-  std::shared_ptr<Job> Enter(const proto::Hello& hello);
-  void Exit(const Job& job, const proto::Report& report);
+  // The job lasts until the agent's Exit.
+  LiveJob& Enter(const proto::Hello& hello);
+  void Exit(const proto::Report& report);
 
   const ReportSink sink_;
   absl::Mutex mutex_;
-  absl::flat_hash_map<std::string, LiveJob> jobs_ ABSL_GUARDED_BY(mutex_);
+  // By name and attempt.
+  std::map<std::pair<std::string, uint32_t>, LiveJob> jobs_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankwatch

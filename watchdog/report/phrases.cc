@@ -1,9 +1,12 @@
 #include "watchdog/report/phrases.h"
 
+#include <csignal>
 #include <filesystem>
+#include <map>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 
 namespace rankwatch {
@@ -26,6 +29,16 @@ std::string ShortPath(std::string_view path) {
     path.remove_prefix(slash + 1);
   }
   return std::string(path);
+}
+
+std::string SignalName(int signal) {
+  static const std::map<int, std::string_view> kNames = {
+      {SIGHUP, "HUP"},   {SIGINT, "INT"},   {SIGQUIT, "QUIT"}, {SIGILL, "ILL"},   {SIGTRAP, "TRAP"},
+      {SIGABRT, "ABRT"}, {SIGBUS, "BUS"},   {SIGFPE, "FPE"},   {SIGKILL, "KILL"}, {SIGUSR1, "USR1"},
+      {SIGSEGV, "SEGV"}, {SIGUSR2, "USR2"}, {SIGPIPE, "PIPE"}, {SIGALRM, "ALRM"}, {SIGTERM, "TERM"},
+      {SIGXCPU, "XCPU"}, {SIGXFSZ, "XFSZ"}, {SIGSYS, "SYS"}};
+  const auto name = kNames.find(signal);
+  return name == kNames.end() ? absl::StrCat("signal ", signal) : absl::StrCat("SIG", name->second);
 }
 
 }  // namespace
@@ -124,6 +137,27 @@ std::string SitePhrase(const proto::Site& site) {
   if (site.object().empty()) return "";
   return absl::StrCat(std::filesystem::path(site.object()).filename().string(), "+0x",
                       absl::Hex(site.offset()), function);
+}
+
+std::string TimePhrase(double seconds) {
+  if (seconds < 120) return absl::StrFormat(seconds < 1 ? "%.1f s" : "%.0f s", seconds);
+  return seconds < 7200 ? absl::StrFormat("%.0f min", seconds / 60)
+                        : absl::StrFormat("%.1f h", seconds / 3600);
+}
+
+std::string EndPhrase(const proto::ShownExit& exit) {
+  if (!exit.exception().empty()) return "raised " + exit.exception();
+  if (const int signal = exit.exit().signal(); signal != 0) {
+    return absl::StrCat(exit.ranks_size() == 1 ? "was" : "were", " killed by ", SignalName(signal));
+  }
+  return exit.exit().has_status() ? absl::StrCat("exited with status ", exit.exit().status())
+                                  : "ended";
+}
+
+std::string ActivityPhrase(proto::ThreadStack::Activity activity) {
+  if (activity == proto::ThreadStack::DOING_IO) return "doing I/O";
+  if (activity == proto::ThreadStack::UNINTERRUPTIBLE) return "in uninterruptible sleep";
+  return absl::AsciiStrToLower(proto::ThreadStack::Activity_Name(activity));
 }
 
 const proto::ShownCall& LastCall(const proto::Side& side) {

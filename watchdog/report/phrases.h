@@ -44,6 +44,15 @@ std::string CallPhrase(const proto::ShownCall& call);
 // "train.py:31 in summarise", or nothing if the site is unknown.
 std::string SitePhrase(const proto::Site& site);
 
+// "8 s", "12 min" or "3.5 h".
+std::string TimePhrase(double seconds);
+
+// "raised KeyError: 5", "was killed by SIGKILL" or "exited with status 0".
+std::string EndPhrase(const proto::ShownExit& exit);
+
+// "doing I/O".
+std::string ActivityPhrase(proto::ThreadStack::Activity activity);
+
 // The call that a side is at.
 const proto::ShownCall& LastCall(const proto::Side& side);
 

@@ -11,6 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/printable.h"
+#include "watchdog/report/evidence_text.h"
+#include "watchdog/report/page.h"
 #include "watchdog/report/phrases.h"
 
 namespace rankwatch {
@@ -21,33 +23,6 @@ using proto::Finding;
 constexpr int kMaxColumns = 3;
 constexpr int kMaxLocations = 4;
 constexpr size_t kMaxCellWidth = 60;
-
-constexpr std::string_view kPlain, kBold = "1", kDim = "2", kRed = "1;31", kGreen = "1;32",
-                                   kYellow = "1;33", kCyan = "36";
-
-// Collects text, none of which can reach the terminal as a control sequence.
-class Page {
- public:
-  explicit Page(Colour colour) : colour_(colour) {}
-
-  Page& Add(std::string_view text, std::string_view style = kPlain) {
-    const bool styled = colour_ == Colour::kOn && !style.empty() && !text.empty();
-    absl::StrAppend(&text_, styled ? absl::StrCat("\033[", style, "m") : "", Printable(text),
-                    styled ? "\033[0m" : "");
-    return *this;
-  }
-  Page& EndLine() {
-    text_.erase(text_.find_last_not_of(' ') + 1).push_back('\n');
-    return *this;
-  }
-  Page& EndParagraph() { return text_.ends_with("\n\n") ? *this : EndLine(); }
-
-  const std::string& text() const { return text_; }
-
- private:
-  Colour colour_;
-  std::string text_;
-};
 
 bool StartsCharacter(char byte) { return (byte & 0xc0) != 0x80; }
 size_t Width(std::string_view text) { return absl::c_count_if(text, StartsCharacter); }
@@ -73,12 +48,7 @@ void AddSites(const Finding& finding, int columns, Page& page) {
   }
   for (auto& [site, ranks] : sites) {
     absl::c_sort(ranks);
-    page.Add("  ").Add(SitePhrase(*site), kCyan);
-    if (sites.size() > 1) page.Add(absl::StrCat(", on ", RanksPhrase(ranks)));
-    if (site->line() == 0) page.Add("  (build with -g to see the line)", kDim);
-    page.EndLine();
-    if (!site->code().empty()) page.Add("      ").Add(site->code()).EndLine();
-    if (!site->via().empty()) page.Add("      ").Add("through " + site->via(), kDim).EndLine();
+    AddSite(*site, "  ", sites.size() > 1 ? ", on " + RanksPhrase(ranks) : "", page);
   }
   page.EndParagraph();
 }
@@ -127,6 +97,7 @@ void AddCalls(const Finding& finding, int columns, Page& page) {
 void AddLocations(const Finding& finding, Page& page) {
   for (int i = 0; i < std::min(finding.culprit_locations_size(), kMaxLocations); ++i) {
     const proto::RankLocation& at = finding.culprit_locations(i);
+    if (at.pid() == 0) continue;
     page.Add(absl::StrCat("  Rank ", at.rank(), " is process ", at.pid(), " on ", at.host(),
                           at.has_gpu() ? absl::StrCat(", GPU ", at.gpu()) : "", "."),
              kDim)
@@ -140,11 +111,19 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
   Page page(colour);
   const bool error = finding.severity() == Finding::ERROR;
   page.Add(error ? "error: " : "warning: ", error ? kRed : kYellow).Add(finding.summary(), kBold);
+  if (finding.resolved()) page.Add(" (resolved)", kGreen);
   page.Add(absl::StrCat(" [", Finding::Kind_Name(finding.kind()), "]"), kDim).EndLine().EndLine();
 
   const int columns = std::min(finding.sides_size(), kMaxColumns);
   AddSites(finding, columns, page);
   AddCalls(finding, columns, page);
+  AddSite(finding.site(), "  ", "", page);
+  page.EndParagraph();
+  AddExits(finding, /*causes=*/true, page);
+  AddWaits(finding, page);
+  AddStacks(finding, page);
+  AddTimes(finding.times(), page);
+  AddExits(finding, /*causes=*/false, page);
   for (const std::string& sentence : finding.explanation()) page.Add("  ").Add(sentence).EndLine();
   AddLocations(finding, page);
   page.EndParagraph();
@@ -153,8 +132,12 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
   for (const std::string_view line : absl::StrSplit(finding.advice(), '\n')) {
     page.Add(std::exchange(label, "     "), kGreen).Add(line).EndLine();
   }
-  if (error && !finding.retry_can_help()) {
-    page.Add("     ").Add("A retry with the same code and data will fail again.", kDim).EndLine();
+  if (error) {
+    page.Add("     ")
+        .Add(finding.retry_can_help() ? "A retry may help."
+                                      : "A retry with the same code and data will fail again.",
+             kDim)
+        .EndLine();
   }
   return page.text();
 }
@@ -162,7 +145,7 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
 std::string RenderTotals(const proto::Report& report) {
   std::string text = absl::StrCat("checked ", Count(report.operations_checked(), "call"), " on ",
                                   Count(report.ranks_seen(), "rank"));
-  if (report.findings().empty()) {
+  if (report.findings().empty() || report.findings(0).sides().empty()) {
     absl::StrAppend(&text, " and found no mismatch");
   } else {
     absl::StrAppendFormat(&text, "; the finding came %.1f ms after the call",
@@ -179,8 +162,15 @@ std::string RenderText(const proto::Report& report, Colour colour) {
   for (const Finding& finding : report.findings()) {
     absl::StrAppend(&text, RenderFinding(finding, colour), "\n");
   }
+  Page page(colour);
+  if (!report.ras().empty()) page.Add("NCCL's RAS service reported:", kBold).EndLine();
+  for (const std::string& line : report.ras()) page.Add("  ").Add(line).EndLine();
+  if (!report.ras().empty()) page.EndParagraph();
+  if (!report.times().empty()) page.Add("Mean time per step:", kBold).EndLine();
+  AddTimes(report.times(), page);
   absl::StrAppend(
-      &text, "Job ", Printable(report.job()), ": ", RenderTotals(report), ".\n",
+      &text, page.text(), "Job ", Printable(report.job()),
+      report.attempt() > 0 ? absl::StrCat(", after ", Count(report.attempt(), "restart")) : "", ": ", RenderTotals(report), ".\n",
       "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
       "NCCL that is\nlinked statically or called through dlsym or ctypes.\n");
   return text;

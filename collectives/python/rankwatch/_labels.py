@@ -37,6 +37,7 @@ class _Pending(threading.local):
     def __init__(self) -> None:
         self.next: Label | None = None
         self.blocks: list[Label] = []
+        self.rows: tuple[str, ...] = ()  # The key of each row of the table that reduce_dict is summing.
 
     def take(self) -> Label | None:
         label, self.next = self.next, None

@@ -7,6 +7,8 @@ import warnings
 import weakref
 from typing import TYPE_CHECKING, Any, Dict, Literal, Mapping, SupportsFloat
 
+from rankwatch import _labels
+
 if TYPE_CHECKING:
     import torch
 
@@ -79,7 +81,7 @@ def reduce_dict(
             _row(numbers.get(key), weight_of.get(key, default_weight), on_missing, skip_non_finite) for key in keys
         ]
         table.append([float(problem is not None or not numbers.keys() <= set(keys)), 0, 0, 0])
-        *table, news = table if alone else _sum_over_ranks(table, group)
+        *table, news = table if alone else _sum_over_ranks(table, keys, group)
         if not news[0]:
             return _means(dict(zip(keys, table)), on_missing, 1 if alone else dist.get_world_size(group))
         keys = _known_keys[group] = _learn_keys(keys, list(numbers), problem, group)
@@ -130,7 +132,7 @@ def _row(value: float | None, weight: float, on_missing: str, skip_non_finite: b
     return [value * weight, weight, 1, 0]
 
 
-def _sum_over_ranks(table: list[list[float]], group: Any) -> list[list[float]]:
+def _sum_over_ranks(table: list[list[float]], keys: list[str], group: Any) -> list[list[float]]:
     import torch
     import torch.distributed as dist
 
@@ -140,7 +142,11 @@ def _sum_over_ranks(table: list[list[float]], group: Any) -> list[list[float]]:
     if backend == "undefined" and torch.cuda.is_available():
         backend = "nccl"
     packed = torch.tensor(table, dtype=torch.float64, device=kinds.get(backend, "cpu"))
-    dist.all_reduce(packed, group=group)
+    _labels.pending.rows = (*keys, "")
+    try:
+        dist.all_reduce(packed, group=group)
+    finally:
+        _labels.pending.rows = ()
     summed: list[list[float]] = packed.tolist()
     return summed
 

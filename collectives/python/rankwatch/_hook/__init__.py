@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import os
+
 import torch
 
-from rankwatch._hook import dispatcher, groups, legacy, training
+from rankwatch._hook import dispatcher, exits, groups, legacy, loading, recorder, training
 
 OLDEST = (1, 13)
 OLDEST_WITH_DISPATCHER = (2, 4)
 
 
 def install() -> None:
-    """Call right after torch is imported. Nothing is recorded until the first process group is made."""
+    """Call right after torch is imported."""
     version = tuple(int(part) for part in torch.__version__.split(".")[:2])
     if not torch.distributed.is_available():
         return
@@ -23,3 +25,8 @@ def install() -> None:
     else:
         groups.install(on_first_group=dispatcher.install)
     training.install(sees_ddp=version >= OLDEST_WITH_DISPATCHER)
+    loading.install()
+    exits.install()
+    # A rank may fail before it has joined anything.
+    if "RANK" in os.environ:
+        recorder.open_session()

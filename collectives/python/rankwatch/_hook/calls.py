@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from types import FrameType
 from typing import NamedTuple
 
+import torch
+
 from rankwatch import _labels
-from rankwatch._hook import recorder, routes
+from rankwatch._hook import exits, recorder, routes
 from rankwatch._hook.groups import Communicator
-from rankwatch._hook.guard import in_backward, not_watched
-from rankwatch._hook.recorder import Keys, Operation, Origin, Signature
+from rankwatch._hook.guard import in_backward, never_compiled, not_watched
+from rankwatch._hook.recorder import Keys, NoteKind, Operation, Origin, Signature, Wait
 
 HOLD_EACH_CALL = os.environ.get("RANKWATCH_GATE") == "op"
 MAX_TAGGED_CHANNELS = 65536
@@ -22,6 +25,9 @@ I32 = 3
 class Recorded(NamedTuple):
     communicator: Communicator
     sequence: int  # Zero for a call that no gate is to wait for.
+    wait: Wait | None = None  # None for a call that waits for nobody, or that the agent did not get.
+    keys: Keys = Keys()
+    of_gradients: bool = False
 
 
 class Training:
@@ -32,6 +38,8 @@ class Training:
         self.backward_site = 0  # Of the backward() that is under way.
         self.uses_ddp = False
         self.buckets = 0  # Sent in this backward pass.
+        self.in_backward = False  # In a backward() that the hook will see the end of.
+        self.last_bucket: Wait | None = None
         self.awaited: dict[int, int] = {}  # For each member, the last call that the loop has waited for.
 
     def wait_for(self, call: Recorded) -> None:
@@ -39,6 +47,19 @@ class Training:
         member = call.communicator.member
         if (threading.get_ident() == self.thread or in_backward()) and call.sequence > self.awaited.get(member, 0):
             self.awaited[member] = call.sequence
+
+    def sent_bucket(self, call: Recorded) -> None:
+        """DDP waits in C++, in a callback at the end of the backward pass. One queued now runs before it."""
+        on_host = call.communicator.backend != "nccl" and threading.get_ident() == self.thread
+        if on_host and self.in_backward and call.wait is not None:
+            if self.last_bucket is None:
+                torch.autograd.Variable._execution_engine.queue_callback(self._await_buckets)
+            self.last_bucket = call.wait
+
+    @never_compiled
+    def _await_buckets(self) -> None:
+        if self.last_bucket is not None and threading.get_ident() == self.thread:
+            recorder.begin_wait(self.last_bucket)
 
     def hand_to_gate(self) -> None:
         while self.awaited:
@@ -60,15 +81,17 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
     backward = in_backward()
     site = training.backward_site if backward and not route.has_user_frame else route.site
     label = _labels.pending.take()
+    handled = sys.exc_info()[1]
+    if handled is not None:
+        recorder.record_note(NoteKind.HANDLING, exits.describe(handled), exits.site_of(handled))
     if signature.operation in TRANSFERS:
-        _record_transfer(communicator, signature, Keys(label.name) if label else Keys(), site)
-        return Recorded(communicator, 0)
+        return Recorded(communicator, 0, _record_transfer(communicator, signature, label.name if label else None, site))
 
+    bucket = backward and training.uses_ddp and not route.called_from_python and label is None
+    bucket = bucket and signature.operation == Operation.ALL_REDUCE
     if label is not None:
         keys = Keys(label.name, label.keys, Origin.EXPLICIT)
-    elif (
-        backward and training.uses_ddp and not route.called_from_python and signature.operation == Operation.ALL_REDUCE
-    ):
+    elif bucket:
         keys = Keys("DDP used parameters" if signature.data_type == I32 else f"DDP gradient bucket {training.buckets}")
         training.buckets += 1
     else:
@@ -77,10 +100,16 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
     empty = signature.data_type != 0 and signature.elements == 0 and not signature.by_peer
     discarded = empty and communicator.backend == "nccl"
     sequence = recorder.record_call(communicator.member, signature, keys, site, 0, discarded)
-    return Recorded(communicator, 0 if discarded else sequence)
+    if discarded or not sequence:
+        return Recorded(communicator, 0)
+    wait = Wait(communicator.member, signature.operation, sequence, signature.peer, 0, site)
+    call = Recorded(communicator, sequence, wait, keys, backward or route.mentions_gradients)
+    if bucket:
+        training.sent_bucket(call)
+    return call
 
 
-def _record_transfer(communicator: Communicator, signature: Signature, keys: Keys, site: int) -> None:
+def _record_transfer(communicator: Communicator, signature: Signature, key: str | None, site: int) -> Wait | None:
     sequence = 0
     if communicator.backend == "nccl":  # It ignores tags.
         signature = signature._replace(tag=0)
@@ -88,9 +117,10 @@ def _record_transfer(communicator: Communicator, signature: Signature, keys: Key
         channel = (signature.operation, signature.peer, signature.tag)
         if channel not in communicator.tagged and len(communicator.tagged) >= MAX_TAGGED_CHANNELS:
             not_watched("sends and receives beyond 65,536 tags")
-            return
+            return None
         sequence = communicator.tagged[channel] = communicator.tagged.get(channel, 0) + 1
-    recorder.record_call(communicator.member, signature, keys, site, sequence, False)
+    sequence = recorder.record_call(communicator.member, signature, Keys(key), site, sequence, False)
+    return Wait(communicator.member, signature.operation, sequence, signature.peer, signature.tag, site)
 
 
 def hold(call: Recorded) -> None:
@@ -99,8 +129,9 @@ def hold(call: Recorded) -> None:
     recorder.pass_gate()
 
 
-def abandon(communicator: Communicator) -> None:
+def abandon(communicator: Communicator, error: BaseException) -> None:
     """For a call that failed, which the backend may or may not have counted."""
+    recorder.end_wait(exits.from_backend(error))
     if communicator.member:
         not_watched("a process group's calls after one of them raised an error")
         communicator.leave()

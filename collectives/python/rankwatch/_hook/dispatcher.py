@@ -10,7 +10,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import calls, groups, signatures, waits
+from rankwatch._hook import calls, groups, recorder, signatures, values, waits
 from rankwatch._hook.guard import guarded, in_backward, never_compiled, not_watched
 from rankwatch._hook.recorder import Operation, Signature
 from rankwatch._hook.signatures import gathering, plain, scattering
@@ -65,30 +65,35 @@ class Operator:
         self.reductions = signatures.reduction_numbers()
 
     def before(self, args: tuple[Any, ...], caller: FrameType | None) -> tuple[calls.Recorded, bool] | None:
-        """Returns the recorded call, and whether it counts as waited for only once its Work is."""
+        """Returns the recorded call, and whether its caller waits where the hook can see."""
         given = dict(zip(self.names, args))
         tensor = _some_tensor(args)
         group, device = dist.ProcessGroup.unbox(given["process_group"]), tensor.device
         communicator = groups.current.communicator(group, device.type, device.index if tensor.is_cuda else None)
-        if communicator is None or tensor.is_meta:
+        if tensor.is_meta:
+            return None
+        if communicator is None:
+            groups.current.check_device(group, device.type, caller)
             return None
         in_c10d = caller is not None and caller.f_code.co_filename == c10d.__file__
         try:
             given["size"] = communicator.size
             if "reduce_op" in given:
                 given["reduction"] = self._reduction(given["reduce_op"], caller if in_c10d else None)
-            call = calls.record(communicator, self.signature(given), caller)
+            signature = self.signature(given)
+            call = calls.record(communicator, signature, caller)
         except Exception:
             communicator.leave()
             raise
 
+        guarded(values.inspect, call, signature, tensor)
         # Callers in C++ wait where the hook cannot see, but always before the update.
         explicit_wait = in_c10d and not in_backward() and given.get("async_op", True)
         if not explicit_wait:
             calls.training.wait_for(call)
         if calls.HOLD_EACH_CALL and caller is not None and in_c10d and not caller.f_locals.get("async_op", True):
             calls.hold(call)
-        return call, explicit_wait and call.sequence != 0
+        return call, in_c10d
 
     def _reduction(self, boxed: Any, c10d_frame: FrameType | None) -> int:
         if "op" in boxed._method_names():
@@ -108,7 +113,9 @@ def _some_tensor(values: Any) -> Any:
     return None
 
 
-def _expect_wait(result: Any, call: calls.Recorded) -> None:
+def _expect_wait(result: Any, call: calls.Recorded, seen: bool) -> None:
+    if seen:
+        recorder.end_wait(False)
     work = result[-1] if type(result) is tuple else result
     if work is None:
         calls.training.wait_for(call)
@@ -124,12 +131,12 @@ def _kernel(overload: Any, operator: Operator) -> Callable[..., Any]:
         recorded = guarded(operator.before, args, sys._getframe().f_back)
         try:
             result = overload.redispatch(keyset & below, *args, **kwargs)
-        except Exception:
+        except Exception as error:
             if recorded is not None:
-                guarded(calls.abandon, recorded[0].communicator)
+                guarded(calls.abandon, recorded[0].communicator, error)
             raise
-        if recorded is not None and recorded[1]:
-            guarded(_expect_wait, result, recorded[0])
+        if recorded is not None:
+            guarded(_expect_wait, result, *recorded)
         return result
 
     return kernel

@@ -6,12 +6,14 @@ import inspect
 import os
 import sys
 from dataclasses import dataclass, field
+from types import FrameType
 from typing import Any, Callable
 
+import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import recorder, routes
+from rankwatch._hook import exits, recorder, routes, stacks
 from rankwatch._hook.guard import guarded, not_watched, stands_for
 
 # These stand in for communication in tests and in tracing.
@@ -41,6 +43,12 @@ class Group:
         for communicator in self.by_device.values():
             communicator.leave()
 
+    def begin_connecting(self) -> None:
+        """Gloo waits for every member now. NCCL may, or may leave it to the first call."""
+        first = min(self.by_device.values(), key=lambda communicator: communicator.backend != "gloo")
+        wait = recorder.Wait(first.member, recorder.Operation.CONNECT, site=routes.site_of(sys._getframe()))
+        recorder.begin_wait(wait, certain=first.backend == "gloo")
+
 
 @dataclass
 class World:
@@ -53,6 +61,7 @@ class Groups:
     def __init__(self) -> None:
         self.world: World | None = None
         self.worlds_made = 0
+        self.rendezvous = 0  # A member, while the process looks for its peers.
         # By the id of the ProcessGroup, which torch keeps alive until it is destroyed.
         self.groups: dict[int, Group] = {}
 
@@ -63,13 +72,37 @@ class Groups:
             return None
         if gpu is not None and found.gpu is None:
             found.gpu = gpu
-            recorder.record_device(found.member, gpu)
+            uuid = getattr(torch.cuda.get_device_properties(gpu), "uuid", None)
+            recorder.record_device(found.member, gpu, recorder.identify(str(uuid)) if uuid else 0)
         return found
+
+    def check_device(self, process_group: Any, device: str, caller: FrameType | None) -> None:
+        group = self.groups.get(id(process_group))
+        found = group and (group.by_device.get(device) or group.by_device.get(""))
+        if group is not None and device == "cpu" and (not found or found.backend == "nccl"):
+            recorder.record_note(recorder.NoteKind.WRONG_DEVICE, device, routes.site_of(caller))
+
+    def start_rendezvous(self, given: dict[str, Any]) -> None:
+        """The ranks may wait for each other at the store, before they have a world to name."""
+        rank, size = (
+            given[name] if given.get(name, -1) not in (-1, None) else os.environ.get(name.upper(), "")
+            for name in ("rank", "world_size")
+        )
+        if given.get("store") is None and str(rank).isdigit() and str(size).isdigit():
+            self.rendezvous = recorder.join(0, int(rank), int(size)) if stacks.start() else 0
+            site = routes.site_of(sys._getframe())
+            recorder.begin_wait(recorder.Wait(self.rendezvous, recorder.Operation.CONNECT, site=site))
+
+    def end_rendezvous(self, failed: bool) -> None:
+        if self.rendezvous:
+            recorder.end_wait(failed)
+            recorder.leave(self.rendezvous)
+            self.rendezvous = 0
 
     def start_world(self, store: Any, rank: int, size: int, backend: str) -> Group | None:
         self.forget_destroyed()
         self.world = None
-        if any(name in backend for name in PRETEND_BACKENDS) or not recorder.open_session():
+        if any(name in backend for name in PRETEND_BACKENDS) or not stacks.start():
             return None
         if store is None or rank < 0:
             not_watched(f"the {backend} backend, which has no store to tell its jobs apart by")
@@ -107,7 +140,8 @@ class Groups:
         rank, joined, by_device = members.index(self.world.rank), {}, {}
         for device, _, each in (part.rpartition(":") for part in backend.split(",")):
             if each not in joined:
-                member = recorder.join(recorder.identify(self.world.id, name, members, each), rank, len(members))
+                identity = recorder.identify(self.world.id, name, members, each)
+                member = recorder.join(identity, rank, len(members), () if name == "world" else members)
                 joined[each] = Communicator(member, each, rank, len(members))
             by_device[device] = joined[each]
         return Group(by_device)
@@ -167,20 +201,55 @@ def install(on_first_group: Callable[[], None]) -> None:
     @stands_for(make)
     def making(*args: Any, **kwargs: Any) -> Any:
         group = guarded(start, args, kwargs)
+        guarded(current.end_rendezvous, False)
+        if group is not None:
+            guarded(group.begin_connecting)
         try:
             made = make(*args, **kwargs)
-        except BaseException:
+        except BaseException as error:
             if group is not None:
+                guarded(recorder.end_wait, guarded(exits.from_backend, error) or False)
                 group.leave()
             raise
         if group is not None:
+            guarded(recorder.end_wait, False)
             current.groups[id(made[0] if isinstance(made, tuple) else made)] = group
         return made
 
     replace("_new_process_group_helper", making)
+    replace("init_process_group", _meeting(c10d.init_process_group))
     for name in ("destroy_process_group", "_abort_process_group"):
         if hasattr(c10d, name):
             replace(name, _ending(getattr(c10d, name)))
+    for name in ("shrink_group", "_abort_process_group"):
+        if hasattr(c10d, name):
+            replace(name, _regrouping(getattr(c10d, name)))
+
+
+def _meeting(init: Callable[..., Any]) -> Callable[..., Any]:
+    names = inspect.signature(init).parameters
+
+    @stands_for(init)
+    def meeting(*args: Any, **kwargs: Any) -> Any:
+        guarded(current.start_rendezvous, {**dict(zip(names, args)), **kwargs})
+        try:
+            return init(*args, **kwargs)
+        except BaseException as error:
+            guarded(current.end_rendezvous, guarded(exits.from_backend, error) or False)
+            raise
+        finally:
+            guarded(current.end_rendezvous, False)
+
+    return meeting
+
+
+def _regrouping(regroup: Callable[..., Any]) -> Callable[..., Any]:
+    @stands_for(regroup)
+    def regrouping(*args: Any, **kwargs: Any) -> Any:
+        guarded(recorder.record_mark, recorder.Mark.REGROUPED)
+        return regroup(*args, **kwargs)
+
+    return regrouping
 
 
 def _ending(end: Callable[..., Any]) -> Callable[..., Any]:

@@ -33,6 +33,11 @@ def in_backward() -> bool:
     return _graph_task() != -1
 
 
+def capturing() -> bool:
+    """Whether a CUDA graph is being captured."""
+    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
 def never_compiled(function: Function) -> Function:
     """Stops torch.compile from starting a graph at this function. What it calls may still be compiled."""
     if hasattr(_eval_frame, "set_code_exec_strategy"):

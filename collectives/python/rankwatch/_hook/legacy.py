@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import calls, groups, signatures, waits
+from rankwatch._hook import calls, groups, recorder, signatures, values, waits
 from rankwatch._hook.guard import compiling, guarded, not_watched, stands_for
 from rankwatch._hook.recorder import Operation, Signature
 from rankwatch._hook.signatures import gathering, plain, scattering
@@ -83,6 +83,8 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
         communicator = groups.current.communicator(group, device)
         if communicator is None and not isinstance(data, torch.Tensor):
             communicator = groups.current.communicator(group, "cuda")
+        if isinstance(data, torch.Tensor):
+            groups.current.check_device(group, device, caller)
         if communicator is None:
             return None
         try:
@@ -91,14 +93,18 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
                 given["op"] = reductions[int(getattr(given["op"], "op", given["op"]))]
             for end in {"src", "dst"} & given.keys():
                 given[end] = -1 if given[end] is None else dist.get_group_rank(group, int(given[end]))
-            call = calls.record(communicator, SIGNATURES[name](given), caller)
+            signature = SIGNATURES[name](given)
+            call = calls.record(communicator, signature, caller)
         except Exception:
             communicator.leave()
             raise
-        if not given.get("async_op", False):
+        guarded(values.inspect, call, signature, data)
+        if not given.get("async_op", name in ("isend", "irecv")):
             calls.training.wait_for(call)
             if calls.HOLD_EACH_CALL:
                 calls.hold(call)
+            if call.wait is not None:
+                recorder.begin_wait(call.wait, certain=name != "monitored_barrier")
         return call
 
     @stands_for(function)
@@ -109,13 +115,14 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
         _inside.call = True
         try:
             result = function(*args, **kwargs)
-        except Exception:
+        except Exception as error:
             if call is not None:
-                guarded(calls.abandon, call.communicator)
+                guarded(calls.abandon, call.communicator, error)
             raise
         finally:
             _inside.call = False
-        if call is not None and result is not None:
+        if call is not None:
+            guarded(recorder.end_wait, False)
             guarded(waits.expect, result, call)
         return result
 

@@ -8,7 +8,7 @@ import functools
 import hashlib
 import os
 import struct
-from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_uint64
 from pathlib import Path
 from typing import Any, NamedTuple, Sequence
 
@@ -28,6 +28,7 @@ class Operation(enum.IntEnum):
     RECV = 10
     BARRIER = 11
     UNSENT_GRADIENTS = 12
+    CONNECT = 13
 
 
 class Origin(enum.IntEnum):
@@ -46,6 +47,24 @@ class NoteKind(enum.IntEnum):
     SKIPPED_BACKWARD = 4
     SAMPLES = 5
     FEWER_OUTPUTS = 6
+    WRONG_DEVICE = 7
+    HANDLING = 8
+
+
+class Mark(enum.IntEnum):
+    REGROUPED = 5
+    PROGRESS = 6
+
+
+class Wait(NamedTuple):
+    """A call that a thread may come to wait for."""
+
+    member: int
+    operation: Operation
+    sequence: int = 0
+    peer: int = 0
+    tag: int = 0
+    site: int = 0
 
 
 class Signature(NamedTuple):
@@ -82,16 +101,25 @@ def _function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> 
 
 
 open_session = _function(_quick, "hook_open", c_int)
-join = _function(_quick, "hook_join", c_uint32, c_uint64, c_int, c_int)
 leave = _function(_quick, "hook_leave", None, c_uint32)
-record_device = _function(_quick, "hook_device", None, c_uint32, c_int)
+record_device = _function(_quick, "hook_device", None, c_uint32, c_int, c_uint64)
 await_call = _function(_quick, "hook_await", None, c_uint32, c_uint64)
 start_step = _function(_quick, "hook_start_step", None)
 pass_gate = _function(_waiting, "hook_gate", None)
 before_update = _function(_waiting, "before_update", None)
+end_wait = _function(_quick, "hook_end_wait", None, c_int)
+current_step = _function(_quick, "hook_step", c_int64)
+record_mark = _function(_quick, "hook_mark", None, c_uint32)
+set_loading = _function(_quick, "loading", None, c_int)
+next_question = _function(_waiting, "hook_next_question", c_uint32)
+answer = _function(_quick, "hook_answer", None, c_uint32, c_char_p, c_size_t)
+_join = _function(_quick, "hook_join", c_uint32, c_uint64, c_int, c_int, c_char_p, c_size_t)
+_begin_wait = _function(_quick, "hook_begin_wait", None, c_uint32, c_uint8, c_uint64, c_int, c_int, c_uint64, c_bool)
+_non_finite = _function(_quick, "hook_non_finite", None, c_uint32, c_uint64, c_int64, c_uint64, c_uint64)
+_raised = _function(_quick, "hook_raised", None, c_char_p, c_size_t, c_uint64, c_bool, c_bool, c_bool)
 _define = _function(_quick, "hook_define", c_uint64, c_uint32, c_char_p, c_size_t)
 _call = _function(_quick, "hook_call", c_uint64, c_char_p, c_size_t)
-_note = _function(_quick, "hook_note", None, c_uint32, c_char_p, c_size_t)
+_note = _function(_quick, "hook_note", None, c_uint32, c_char_p, c_size_t, c_uint64)
 _group = _function(_quick, "hook_group", None, c_uint64, c_int, c_int, c_uint64, c_int, c_char_p, c_size_t)
 
 
@@ -134,10 +162,33 @@ def record_call(member: int, signature: Signature, keys: Keys, site: int, sequen
     return int(_call(record, len(record)))
 
 
-def record_note(kind: NoteKind, text: str) -> None:
+def _clipped(text: str) -> bytes:
     # The recorder keeps 1,024 bytes, and a character cut in two would make the rest invalid.
-    encoded = _encode(text)[:1024].decode(errors="ignore").encode()
-    _note(kind, encoded, len(encoded))
+    return _encode(text)[:1024].decode(errors="ignore").encode()
+
+
+def record_note(kind: NoteKind, text: str, site: int = 0) -> None:
+    encoded = _clipped(text)
+    _note(kind, encoded, len(encoded), site)
+
+
+def record_raised(text: str, site: int, uncaught: bool, from_backend: bool, interrupt: bool) -> None:
+    encoded = _clipped(text)
+    _raised(encoded, len(encoded), site, uncaught, from_backend, interrupt)
+
+
+def record_non_finite(call: Wait, step: int, key: str | None) -> None:
+    _non_finite(call.member, call.sequence, step, _define_fields(_KEYS, (key,)) if key else 0, call.site)
+
+
+def begin_wait(call: Wait, certain: bool = True) -> None:
+    """Unless it is `certain`, the thread may go on without the call, and the wait proves no deadlock."""
+    _begin_wait(*call, certain)
+
+
+def join(communicator: int, rank: int, size: int, global_ranks: Sequence[int] = ()) -> int:
+    packed = struct.pack(f"<{len(global_ranks)}i", *global_ranks)
+    return int(_join(communicator, rank, size, packed, len(packed)))
 
 
 def record_group(group: int, rank: int, world_size: int, members: Sequence[int], site: int, connecting: bool) -> None:

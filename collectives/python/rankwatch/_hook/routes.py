@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import linecache
 import os
 import sysconfig
 from types import CodeType, FrameType
@@ -44,9 +45,9 @@ class Owner(enum.Enum):
 class Spot:
     """One instruction in one function."""
 
-    def __init__(self, frame: FrameType) -> None:
-        self.code: CodeType = frame.f_code  # Held, so that its id stays its own.
-        self.line = frame.f_lineno or 0
+    def __init__(self, code: CodeType, line: int | None) -> None:
+        self.code = code  # Held, so that its id stays its own.
+        self.line = line or 0
         path = self.code.co_filename
         self.short_path = path.rpartition("-packages/")[2]
         if path.startswith(_PACKAGE):
@@ -61,6 +62,16 @@ class Spot:
         else:
             self.owner = Owner.USER
 
+    def define(self, via: Spot | None, rank_test: str) -> int:
+        path = self.code.co_filename
+        return recorder.define_site(
+            path if path.startswith("<") else os.path.abspath(path),
+            self.line,
+            self.code.co_name,
+            f"{via.short_path}:{via.line} in {via.code.co_name}" if via else "",
+            rank_test,
+        )
+
 
 class Route:
     def __init__(self, spots: Sequence[Spot]) -> None:
@@ -69,6 +80,10 @@ class Route:
         self.called_from_python = any(spot.short_path.endswith(_PLUMBING[0]) for spot in spots[:2])
         below = spots[: spots.index(users[0])] if users else spots
         self._read = self._choose_reader(spots)
+        self.mentions_gradients = any(
+            "grad" in f"{spot.code.co_name} {linecache.getline(spot.code.co_filename, spot.line)}".lower()
+            for spot in [spot for spot in spots if spot.owner is not Owner.PLUMBING][:2]
+        )
 
         libraries = [spot for spot in below if spot.owner is Owner.LIBRARY]
         known = [spot for spot in below if frameworks.label_reader(spot.short_path, spot.code.co_name)]
@@ -77,14 +92,7 @@ class Route:
         tests = (source.rank_test(spot.code, spot.line) for spot in users)
         self.site = 0
         if shown is not None:
-            path = shown.code.co_filename
-            self.site = recorder.define_site(
-                path if path.startswith("<") else os.path.abspath(path),
-                shown.line,
-                shown.code.co_name,
-                f"{via.short_path}:{via.line} in {via.code.co_name}" if via else "",
-                next(filter(None, tests), ""),
-            )
+            self.site = shown.define(via, next(filter(None, tests), ""))
 
     @staticmethod
     def _choose_reader(spots: Sequence[Spot]) -> Callable[[Sequence[FrameType]], Keys | None] | None:
@@ -123,7 +131,7 @@ def trace(frame: FrameType | None) -> tuple[list[FrameType], Route]:
     users = 0
     while frame is not None and users < MAX_USER_FRAMES and len(spots) < MAX_FRAMES:
         place = (id(frame.f_code), frame.f_lasti)
-        spot = _spots.get(place) or _spots.setdefault(place, Spot(frame))
+        spot = _spots.get(place) or _spots.setdefault(place, Spot(frame.f_code, frame.f_lineno))
         users += spot.owner is Owner.USER
         frames.append(frame)
         spots.append(spot)

@@ -6,13 +6,13 @@ import os
 import threading
 import weakref
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Iterator
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from rankwatch._hook import calls, groups, inputs, peek, recorder
-from rankwatch._hook.guard import guarded, in_backward, never_compiled
+from rankwatch._hook.guard import capturing, guarded, in_backward, never_compiled
 from rankwatch._hook.recorder import Keys, NoteKind, Operation, Signature
 
 MAX_MODELS = 16
@@ -66,13 +66,13 @@ class Steps:
             if model.forwards:
                 model.usual_forwards = model.usual_forwards or model.forwards
                 model.forwards = 0
-                unused += _without_gradient(model)
+                unused += [name for name, parameter in _parameters(model) if parameter.grad is None]
         if unused:
             recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
 
     def before_update(self, sees_ddp: bool) -> None:
         self.updated = True
-        if in_backward() or (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()):
+        if in_backward() or capturing():
             return
         calls.training.thread = threading.get_ident()
         for model in self.used.values() if sees_ddp else ():
@@ -80,6 +80,13 @@ class Steps:
         self.used.clear()
         calls.training.hand_to_gate()
         recorder.before_update()
+
+    def is_gradient(self, address: int) -> bool:
+        return any(
+            parameter.grad is not None and parameter.grad.layout == torch.strided and parameter.grad.data_ptr() == address
+            for model in self.models.values()
+            for _, parameter in _parameters(model)
+        )
 
     @never_compiled
     def explicit_step(self) -> None:
@@ -132,13 +139,12 @@ def _walk(module: Any, prefix: str) -> list[tuple[str, Any]]:
     return found
 
 
-def _without_gradient(model: Model) -> list[str]:
-    return [
-        prefix + name
-        for prefix, owner in model.owners
-        for name, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ()
-        if parameter is not None and parameter.requires_grad and parameter.is_leaf and parameter.grad is None
-    ]
+def _parameters(model: Model) -> Iterator[tuple[str, Any]]:
+    """Those that are trained."""
+    for prefix, owner in model.owners:
+        for name, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ():
+            if parameter is not None and parameter.requires_grad and parameter.is_leaf:
+                yield prefix + name, parameter
 
 
 def _record_unsent_gradients(module: Any) -> None:
@@ -159,6 +165,7 @@ def _record_unsent_gradients(module: Any) -> None:
         if communicator is not None:
             signature, site = Signature(Operation.UNSENT_GRADIENTS), calls.training.backward_site
             sequence = recorder.record_call(communicator.member, signature, Keys(), site, 0, False)
+            recorder.end_wait(False)
             calls.training.wait_for(calls.Recorded(communicator, sequence))
 
 

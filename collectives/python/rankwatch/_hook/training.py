@@ -8,18 +8,23 @@ from __future__ import annotations
 
 import sys
 import threading
+import time
 from types import FrameType
 from typing import Any, Callable
 
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import calls, groups, routes, steps
-from rankwatch._hook.guard import compiling, guarded, in_backward, never_compiled, stands_for
+from rankwatch._hook import calls, exits, groups, loading, recorder, routes, stacks, steps, values
+from rankwatch._hook.guard import capturing, compiling, guarded, in_backward, never_compiled, stands_for
+
+
+PROGRESS_SECONDS = 0.1
 
 
 class _Inside(threading.local):
     module = False
+    next_progress = 0.0
 
 
 _inside = _Inside()
@@ -33,15 +38,28 @@ def install(sees_ddp: bool) -> None:
     _wrap_update(sees_ddp)
 
 
+def _start_forward(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> steps.Model | None:
+    """A process that is in no group shows only that it is moving."""
+    if loading.current.in_worker:
+        return None
+    loading.current.before_pass()
+    now = time.monotonic()
+    if now >= _inside.next_progress:
+        _inside.next_progress = now + PROGRESS_SECONDS
+        if stacks.start():
+            recorder.record_mark(recorder.Mark.PROGRESS)
+    return None if groups.current.world is None else steps.current.before_forward(module, args, kwargs)
+
+
 def _wrap_forward() -> None:
     # torch's global forward hooks would not show keyword inputs, and make torch.compile warn.
     call = torch.nn.Module.__call__
 
     @stands_for(call)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if compiling() or _inside.module or groups.current.world is None:
+        if compiling() or _inside.module:
             return call(self, *args, **kwargs)
-        model = guarded(steps.current.before_forward, self, args, kwargs)
+        model = guarded(_start_forward, self, args, kwargs)
         _inside.module = True
         try:
             output = call(self, *args, **kwargs)
@@ -59,7 +77,20 @@ def _start_backward(caller: FrameType) -> bool:
         return False
     calls.training.backward_site = routes.site_of(caller)
     calls.training.buckets = 0
+    calls.training.in_backward = True
+    loading.current.before_pass()
     return True
+
+
+def _end_backward(outermost: bool, error: BaseException | None) -> None:
+    training = calls.training
+    if training.last_bucket is not None and threading.get_ident() == training.thread:
+        training.last_bucket = None
+        recorder.end_wait(error is not None and exits.from_backend(error))
+    if outermost:
+        training.in_backward = False
+        if error is None:
+            steps.current.after_backward()
 
 
 def _wrap_backward() -> None:
@@ -71,9 +102,12 @@ def _wrap_backward() -> None:
         if compiling() or groups.current.world is None:
             return run(*args, **kwargs)
         outermost = guarded(_start_backward, sys._getframe(1))
-        result = run(*args, **kwargs)
-        if outermost:
-            guarded(steps.current.after_backward)
+        try:
+            result = run(*args, **kwargs)
+        except BaseException as error:
+            guarded(_end_backward, outermost, error)
+            raise
+        guarded(_end_backward, outermost, None)
         return result
 
     torch.autograd.backward = backward
@@ -101,8 +135,23 @@ def _wrap_update(sees_ddp: bool) -> None:
         guarded(steps.current.before_update, sees_ddp)
         return None
 
-    register = getattr(sys.modules["torch.optim.optimizer"], "register_optimizer_step_pre_hook", None)
-    (register or _emulate_step_hook)(before_step)
+    @never_compiled
+    def after_step(*_: Any) -> None:
+        if not compiling() and groups.current.world is not None:
+            guarded(_after_update)
+
+    optimizers = sys.modules["torch.optim.optimizer"]
+    if hasattr(optimizers, "register_optimizer_step_pre_hook"):
+        optimizers.register_optimizer_step_pre_hook(before_step)
+        optimizers.register_optimizer_step_post_hook(after_step)
+    else:
+        _emulate_step_hook(before_step)
+
+
+def _after_update() -> None:
+    if not in_backward() and not capturing():
+        values.check_copies()
+        loading.current.after_update()
 
 
 def _emulate_step_hook(hook: Callable[..., Any]) -> None:

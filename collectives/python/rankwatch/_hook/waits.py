@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from rankwatch._hook import recorder
 from rankwatch._hook.calls import Recorded, training
 from rankwatch._hook.guard import guarded, stands_for
 
@@ -27,16 +28,22 @@ def _address(work: Any) -> int:
 
 
 def expect(work: Any, call: Recorded) -> None:
-    if call.sequence and issubclass(type(work), Work):
+    if call.wait is not None and issubclass(type(work), Work):
         if len(_pending) >= MAX_PENDING:
             _pending.clear()
         _pending[_address(work)] = call
 
 
-def _waited(work: Any) -> None:
+def _begin(work: Any, timed: bool) -> Recorded | None:
     call = _pending.pop(_address(work), None)
-    if call is not None:
-        training.wait_for(call)
+    if call is not None and call.wait is not None:
+        recorder.begin_wait(call.wait, certain=not timed)
+    return call
+
+
+def _end(call: Recorded) -> None:
+    recorder.end_wait(False)
+    training.wait_for(call)
 
 
 def install() -> None:
@@ -46,9 +53,15 @@ def install() -> None:
     # that it should send to that subclass.
     @stands_for(original)
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        result = original(self, *args, **kwargs)
-        if _pending:
-            guarded(_waited, self)
+        call = guarded(_begin, self, bool(args or kwargs)) if _pending else None
+        try:
+            result = original(self, *args, **kwargs)
+        except BaseException as error:
+            if call is not None:
+                guarded(recorder.end_wait, isinstance(error, Exception))
+            raise
+        if call is not None:
+            guarded(_end, call)
         return result
 
     Work.wait = wait

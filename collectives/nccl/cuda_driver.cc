@@ -1,0 +1,50 @@
+#include "collectives/nccl/cuda_driver.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include "collectives/recorder/hash.h"
+
+namespace rankwatch::nccl {
+namespace {
+
+bool Load(CudaDriver& driver) {
+  void* library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+  const auto find = [&]<typename Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    return function != nullptr;
+  };
+  return library != nullptr &&
+         find(driver.current_device, "cuCtxGetDevice") && find(driver.context_id, "cuCtxGetId") &&
+         find(driver.set_context, "cuCtxSetCurrent") &&
+         find(driver.push_context, "cuCtxPushCurrent_v2") &&
+         find(driver.pop_context, "cuCtxPopCurrent_v2") && find(driver.uuid, "cuDeviceGetUuid_v2") &&
+         find(driver.stream_context, "cuStreamGetCtx") &&
+         find(driver.capture_status, "cuStreamIsCapturing") &&
+         find(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode") &&
+         find(driver.create_event, "cuEventCreate") && find(driver.record_event, "cuEventRecord") &&
+         find(driver.query_event, "cuEventQuery");
+}
+
+}  // namespace
+
+const CudaDriver* CudaDriver::Get() {
+  static constinit CudaDriver driver = {};
+  static constinit bool loaded = false;
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] { loaded = Load(driver); });
+  return loaded ? &driver : nullptr;
+}
+
+bool CudaDriver::Capturing(CUstream stream) const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return capture_status(stream, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
+         status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+uint64_t CudaDriver::Identity(CUdevice device) const {
+  CUuuid id = {};
+  return uuid(&id, device) == CUDA_SUCCESS ? recorder::Hash({id.bytes, sizeof id.bytes}) : 0;
+}
+
+}  // namespace rankwatch::nccl

@@ -1,0 +1,71 @@
+"""Finds NaN and infinity in what a rank puts into a small sum or mean, without waiting for the GPU."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import deque
+from typing import Any, NamedTuple
+
+import torch
+
+from rankwatch import _labels
+from rankwatch._hook import recorder, steps
+from rankwatch._hook.calls import Recorded
+from rankwatch._hook.guard import capturing
+from rankwatch._hook.recorder import Operation, Signature
+
+MAX_ELEMENTS = 1024
+MAX_COPIES = 256
+SUM, AVG = 1, 5
+
+
+class Summands(NamedTuple):
+    call: Recorded
+    step: int
+    names: tuple[str, ...]  # Of equal parts of the tensor.
+    address: int
+    on_host: Any
+
+
+_copying: deque[tuple[Any, Summands]] = deque()  # Each with the CUDA event that follows its copy.
+os.register_at_fork(after_in_child=_copying.clear)
+
+
+def inspect(call: Recorded, signature: Signature, tensor: Any) -> None:
+    """Call before the reduction, which overwrites the tensor."""
+    if (
+        signature.operation not in (Operation.ALL_REDUCE, Operation.REDUCE)
+        or signature.reduction not in (SUM, AVG)
+        or signature.elements > MAX_ELEMENTS
+        or call.of_gradients
+        or type(tensor) is not torch.Tensor
+        or not tensor.is_floating_point()
+        or tensor.layout != torch.strided
+    ):
+        return
+    names = _labels.pending.rows or ((call.keys.key,) if call.keys.key else call.keys.keys)
+    summands = Summands(call, recorder.current_step(), names, tensor.data_ptr(), tensor)
+    if tensor.device.type == "cpu":
+        _check(summands)
+    elif tensor.is_cuda and not capturing():
+        check_copies()
+        if len(_copying) < MAX_COPIES:
+            copy = tensor.detach().to("cpu", non_blocking=True)
+            copied = torch.cuda.current_stream(tensor.device).record_event()
+            _copying.append((copied, summands._replace(on_host=copy)))
+
+
+def check_copies() -> None:
+    while _copying and _copying[0][0].query():
+        _check(_copying.popleft()[1])
+
+
+def _check(summands: Summands) -> None:
+    values = summands.on_host.detach().reshape(-1).tolist()
+    bad = None if math.isfinite(sum(values)) else next((i for i, x in enumerate(values) if not math.isfinite(x)), None)
+    if bad is None or summands.call.wait is None or steps.current.is_gradient(summands.address):
+        return
+    names = summands.names
+    key = names[bad * len(names) // len(values)] if names and len(values) % len(names) == 0 else None
+    recorder.record_non_finite(summands.call.wait, summands.step, key)

@@ -1,0 +1,83 @@
+#include "collectives/recorder/waits.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "collectives/recorder/step_clock.h"
+#include "collectives/recorder/thread_state.h"
+
+namespace rankwatch::recorder {
+namespace {
+
+// After a fork, the slot is the parent's, in memory that the two share.
+constinit thread_local struct {
+  Session* session;
+  journal::WaitSlot* slot;
+} own = {};
+
+journal::WaitSlot* OwnSlot(const Session& session) {
+  return own.session == &session ? own.slot : nullptr;
+}
+
+void ReleaseAtThreadEnd() {
+  static constinit pthread_key_t key = 0;
+  static constinit bool have_key = false;
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, [] {
+    have_key = pthread_key_create(&key, [](void*) {
+                 Session* session = Session::Get();
+                 if (session == nullptr || OwnSlot(*session) == nullptr) return;
+                 EndWait(*session);
+                 own.slot->taken = false;
+                 own = {};
+               }) == 0;
+  });
+  if (have_key) pthread_setspecific(key, &own);
+}
+
+}  // namespace
+
+journal::WaitSlot* TakeWaitSlot(Session& session) {
+  journal::WaitSlot* slots = session.journal.header().waits;
+  for (uint32_t i = 0; i < journal::kWaitSlots; ++i) {
+    if (slots[i].taken || slots[i].taken.exchange(true)) continue;
+    if (slots[i].wait.id == 0) slots[i].wait.id = i;
+    return &slots[i];
+  }
+  return nullptr;
+}
+
+void BeginWait(Session& session, WaitState state, std::span<const Awaited> calls, uint64_t site) {
+  if (own.session != &session) {
+    own = {&session, TakeWaitSlot(session)};
+    if (own.slot != nullptr) own.slot->wait.lane = syscall(SYS_gettid);
+    ReleaseAtThreadEnd();
+  }
+  StepClock::Get().SetWaiting(state == kBlocked);
+  if (own.slot == nullptr) return;
+  ChangeWait(*own.slot, /*renew=*/true, [&](journal::Wait& wait) {
+    wait.site = site;
+    wait.step = ThreadState::Get().step();
+    wait.state = state;
+    wait.count = std::min<size_t>(calls.size(), journal::kMaxAwaited);
+    std::copy_n(calls.begin(), wait.count, wait.calls);
+  });
+}
+
+void EndWait(Session& session, bool failed) {
+  StepClock::Get().SetWaiting(false);
+  const journal::Wait* wait = CurrentWait(session);
+  if (wait == nullptr) return;
+  if (failed) session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), *wait});
+  ChangeWait(*own.slot, /*renew=*/false, [](journal::Wait& ended) { ended.count = 0; });
+}
+
+const journal::Wait* CurrentWait(Session& session) {
+  const journal::WaitSlot* slot = OwnSlot(session);
+  return slot != nullptr && slot->wait.count > 0 ? &slot->wait : nullptr;
+}
+
+}  // namespace rankwatch::recorder

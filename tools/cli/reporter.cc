@@ -1,0 +1,64 @@
+#include "tools/cli/reporter.h"
+
+#include "absl/strings/str_cat.h"
+#include "tools/cli/console.h"
+#include "watchdog/analysis/analysis.h"
+#include "watchdog/report/files.h"
+#include "watchdog/report/phrases.h"
+#include "watchdog/report/wording.h"
+
+namespace rankwatch::cli {
+namespace {
+
+constexpr std::string_view kNoRanks =
+    "saw no rank, so nothing was checked. Ranks are hidden if NCCL is linked statically or called "
+    "through dlsym or ctypes, if they run on another machine, in a container or as another user, "
+    "if a script replaces LD_PRELOAD or PYTHONPATH, or if Python runs with -I, -E or -S. Put "
+    "`rankwatch run --` directly before the program that starts them on each machine";
+
+}  // namespace
+
+void Reporter::Watching(int ranks_seen, int world_size) {
+  Say(absl::StrCat("watching ", ranks_seen, " of ", Count(world_size, "rank")));
+}
+
+void Reporter::Trouble(const std::string& message) { Say(message); }
+
+void Reporter::Tell(proto::Report report, bool last) {
+  report.set_format(kReportFormat);
+  Explain(report);
+  written_ = WriteReportFiles(report, folder_);
+  for (const proto::Finding& finding : report.findings()) {
+    if (!finding.settled() && !last) continue;
+    // An older coordinator gives its findings no id.
+    const bool fresh = told_.emplace(finding.id() != 0 ? finding.id() : finding.proof_time_ns(),
+                                     finding.kind(), finding.severity())
+                           .second;
+    const bool resolved = finding.resolved() && told_resolved_.insert(finding.id()).second;
+    if (fresh) Show(finding);
+    if (resolved && !fresh) Say(absl::StrCat("resolved: ", finding.summary()));
+  }
+}
+
+void Reporter::Finish(proto::Report report, const absl::Status& traced) {
+  if (report.stopped()) ResetTerminal();
+  const bool blind = report.ranks_seen() == 0 && report.unchecked().empty();
+  if (blind) report.add_unchecked("everything, since no rank was seen");
+  Tell(report, /*last=*/true);
+
+  std::string line = blind ? std::string(kNoRanks)
+                           : absl::StrCat(report.stopped() ? "stopped the job; " : "",
+                                          RenderTotals(report));
+  if (!written_.ok()) {
+    absl::StrAppend(&line, ". Nothing went unchecked for want of files, but the report",
+                    traced.ok() ? " is" : " and the trace are", " lost: ", written_.message());
+  } else if (!traced.ok()) {
+    absl::StrAppend(&line, ". The trace ends early: ", traced.message());
+  }
+  Say(line);
+  if (written_.ok() && !report.findings().empty()) {
+    Say(absl::StrCat("the report is in ", (shown_ / "report.txt").string()));
+  }
+}
+
+}  // namespace rankwatch::cli

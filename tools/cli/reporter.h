@@ -1,0 +1,41 @@
+#ifndef TOOLS_CLI_REPORTER_H_
+#define TOOLS_CLI_REPORTER_H_
+
+#include <filesystem>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "absl/status/status.h"
+#include "watchdog/agent/agent.h"
+
+namespace rankwatch::cli {
+
+// Tells the user about one attempt, and keeps its report files up to date.
+class Reporter final : public Agent::Observer {
+ public:
+  explicit Reporter(std::filesystem::path folder)
+      : shown_(std::move(folder)), folder_(std::filesystem::absolute(shown_)) {}
+
+  void Watching(int ranks_seen, int world_size) override;
+  void Trouble(const std::string& message) override;
+
+  // A job that is left running may hang for good, so the files are written now.
+  void Found(const proto::Report& found) override { Tell(found, /*last=*/false); }
+
+  // `traced` says why the trace is missing or ends early, if so.
+  void Finish(proto::Report report, const absl::Status& traced);
+
+ private:
+  void Tell(proto::Report report, bool last);
+
+  const std::filesystem::path shown_;
+  const std::filesystem::path folder_;
+  std::set<std::tuple<uint64_t, proto::Finding::Kind, proto::Finding::Severity>> told_;
+  std::set<uint64_t> told_resolved_;
+  absl::Status written_;
+};
+
+}  // namespace rankwatch::cli
+
+#endif  // TOOLS_CLI_REPORTER_H_

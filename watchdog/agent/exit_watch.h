@@ -1,0 +1,36 @@
+#ifndef WATCHDOG_AGENT_EXIT_WATCH_H_
+#define WATCHDOG_AGENT_EXIT_WATCH_H_
+
+#include <sys/types.h>
+
+#include <optional>
+
+#include "proto/events.pb.h"
+#include "watchdog/agent/descriptor.h"
+#include "watchdog/agent/process_table.h"
+
+namespace rankwatch {
+
+// Learns when and how a process ends that is not this one's child.
+class ExitWatch {
+ public:
+  explicit ExitWatch(pid_t pid);
+
+  // Absent if the process had ended already.
+  const std::optional<ProcessId>& process() const { return process_; }
+
+  // Readable once the process has ended. It is -1 before Linux 5.3.
+  int fd() const { return pidfd_.get(); }
+
+  // Returns nothing while the process runs. Before Linux 6.15, how it ended can be read only until
+  // its parent collects it.
+  std::optional<proto::Exit> Check() const;
+
+ private:
+  Descriptor pidfd_;
+  std::optional<ProcessId> process_;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_AGENT_EXIT_WATCH_H_

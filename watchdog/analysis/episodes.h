@@ -1,0 +1,65 @@
+#ifndef WATCHDOG_ANALYSIS_EPISODES_H_
+#define WATCHDOG_ANALYSIS_EPISODES_H_
+
+#include <cstdint>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "proto/report.pb.h"
+#include "watchdog/analysis/processes.h"
+
+namespace rankwatch {
+
+// Numbers a job's events and findings, and counts the changes to its findings.
+struct Counters {
+  uint64_t ordinal = 0;
+  uint64_t revision = 0;
+};
+
+// The findings of one detector, whose condition comes and goes. One that comes again for the same
+// ranks is counted, not repeated.
+class Episodes {
+ public:
+  explicit Episodes(Counters& counters) : counters_(counters) {}
+
+  // The condition holds, and these are its facts now.
+  void Stand(proto::Finding facts, absl::Time now);
+
+  // It no longer holds. It is `resolved` if that is because the job has gone on.
+  void End(bool resolved);
+
+  // It turns out never to have held.
+  void Withdraw() { counters_.revision += std::exchange(open_, std::nullopt).has_value(); }
+
+  // When the condition began to hold, or `now` if it has not yet.
+  absl::Time began(absl::Time now) const { return open_ ? began_ : now; }
+  const std::optional<proto::Finding>& open() const { return open_; }
+
+  void AppendFindings(std::vector<proto::Finding>& findings) const;
+
+ private:
+  static constexpr size_t kMaxPast = 8;
+
+  Counters& counters_;
+  std::optional<proto::Finding> open_;
+  absl::Time began_;
+  std::vector<proto::Finding> past_;
+};
+
+inline proto::Finding NewFinding(proto::Finding::Kind kind, proto::Finding::Severity severity) {
+  proto::Finding finding;
+  finding.set_kind(kind);
+  finding.set_severity(severity);
+  return finding;
+}
+
+// Sets the culprits' locations, in the order of their ranks.
+void Blame(const std::set<Participant>& culprits, const Processes& processes,
+           proto::Finding& finding);
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_EPISODES_H_

@@ -1,0 +1,327 @@
+#include "watchdog/analysis/exits.h"
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+#include <string>
+#include <tuple>
+
+#include "absl/algorithm/container.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+
+constexpr int kMaxExitsShown = 16;
+
+// A peer's connection closes a moment before its exit is seen.
+constexpr absl::Duration kNoticeTime = absl::Milliseconds(200);
+
+// A wait that fails sooner has not timed out, and ranks that end this close together end together.
+constexpr absl::Duration kMoment = absl::Seconds(1);
+
+enum class End {
+  kWell,
+  kTerminated,  // As launchers, schedulers and users end a process.
+  kFollowed,    // Its communication failed first.
+  kFailed,      // It chose a status other than zero.
+  kDied,
+};
+
+bool Terminating(int signal) {
+  return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
+}
+
+// PyTorch's watchdog aborts a rank whose call has timed out.
+bool AbortedInWait(const Life& life) {
+  return life.exit && life.exit->signal() == SIGABRT && !life.raised &&
+         absl::c_any_of(life.waits, [&](const StandingWait& standing) {
+           return standing.wait.state() != proto::Wait::PRESUMED &&
+                  life.ended_at - standing.since >= kMoment;
+         });
+}
+
+End HowItEnded(const Life& life) {
+  const proto::Raised& raised = life.raised ? *life.raised : proto::Raised::default_instance();
+  const proto::Exit& exit = life.exit ? *life.exit : proto::Exit::default_instance();
+  const bool terminated = Terminating(exit.signal()) || Terminating(exit.status() - 128);
+  // Python keeps the last exception that was printed, even if the program then went on.
+  const bool raises = !raised.text().empty() && (!exit.has_status() || exit.status() != 0);
+  if (raised.interrupt()) return End::kTerminated;
+  if (!raises && exit.signal() == 0 && exit.status() == 0) return End::kWell;
+  if (life.failed_wait || raised.from_backend() || AbortedInWait(life)) return End::kFollowed;
+  if (raises) return End::kDied;
+  // One that was leaving already when it was terminated is judged as having left.
+  if (terminated) return life.raised && exit.signal() != 0 ? End::kWell : End::kTerminated;
+  return exit.signal() != 0 ? End::kDied : End::kFailed;
+}
+
+// Equal for ranks that ended alike. Messages often hold the rank, so only the type counts.
+auto Manner(const Life& life) {
+  const proto::Raised& raised = life.raised ? *life.raised : proto::Raised::default_instance();
+  const bool by_exit = raised.text().empty() && life.exit;
+  return std::tuple(raised.text().substr(0, raised.text().find(':')), raised.site(),
+                    by_exit ? life.exit->signal() : 0, by_exit ? life.exit->status() : 0);
+}
+
+// The ranks that an edge waits for. One that died in the middle of the call counts too.
+std::vector<Participant> AwaitedBy(const Edge& edge, const JobContext& job) {
+  std::vector<Participant> ranks;
+  for (const Missing& missing : edge.need->missing) {
+    if (!missing.guessed) ranks.push_back(missing.who);
+  }
+  for (const Participant who : edge.held() ? edge.need->present : std::vector<Participant>()) {
+    const Life& life = job.life(who.process);
+    if (life.gone() && !EndedWell(life) && who != edge.who) ranks.push_back(who);
+  }
+  return ranks;
+}
+
+}  // namespace
+
+bool EndedWell(const Life& life) { return life.gone() && HowItEnded(life) == End::kWell; }
+
+void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
+               const JobContext& job, Finding& finding) {
+  std::vector<Participant> ordered(ranks.begin(), ranks.end());
+  std::ranges::sort(ordered, {}, [&](Participant who) {
+    return std::pair(!causes.contains(who), job.processes.GlobalRank(who));
+  });
+  std::map<std::pair<bool, decltype(Manner(Life()))>, proto::ShownExit*> alike;
+  for (const Participant who : ordered) {
+    const Life& life = job.life(who.process);
+    if (!life.gone()) continue;
+    proto::ShownExit*& shown = alike[{causes.contains(who), Manner(life)}];
+    if (shown == nullptr) {
+      if (finding.exits_size() == kMaxExitsShown) continue;
+      shown = finding.add_exits();
+      shown->set_cause(causes.contains(who));
+      if (life.exit) *shown->mutable_exit() = *life.exit;
+      if (life.raised) {
+        if (!EndedWell(life)) shown->set_exception(life.raised->text());
+        *shown->mutable_site() = job.definitions.site(life.raised->site());
+        if (EndedWell(life)) shown->mutable_exit()->clear_signal();
+      }
+    }
+    shown->add_ranks(job.processes.GlobalRank(who));
+  }
+}
+
+void Exits::Excuse(absl::Time from, absl::Time until) {
+  if (from > excused_until_) excused_from_ = from;
+  excused_until_ = std::max(excused_until_, until);
+}
+
+void Exits::NoticeRank(uint64_t process, absl::Time now) {
+  if (ranks_.contains(process)) return;
+  // Another agent's ranks may be heard of late, so a start lasts for a moment after its last end.
+  const auto long_gone = [&](uint64_t earlier) {
+    return job_.life(earlier).exit && now - job_.life(earlier).ended_at > kMoment;
+  };
+  if (!ranks_.empty() && std::ssize(ranks_) >= job_.processes.ranks_seen() &&
+      absl::c_all_of(ranks_, long_gone)) {
+    if (episodes_.open()) {
+      Finding past = *episodes_.open();
+      past.set_severity(Finding::WARNING);
+      episodes_.Stand(past, now);
+      episodes_.End(/*resolved=*/true);
+    }
+    ranks_.clear();
+    started_ = now;
+  }
+  ranks_.insert(process);
+}
+
+std::set<Participant> Exits::Gone() const {
+  std::set<Participant> gone;
+  std::set<int> joined;
+  bool trouble = false;
+  for (const uint64_t process : ranks_) {
+    const Life& life = job_.life(process);
+    trouble |= life.gone() && !EndedWell(life);
+    for (const Participant who : job_.processes.RanksOf(process)) {
+      joined.insert(job_.processes.GlobalRank(who));
+      if (life.gone()) gone.insert(who);
+    }
+  }
+  // A process that never joined is taken for a rank only once those that did have paid for it.
+  if (trouble && std::ssize(joined) < job_.processes.world_size()) {
+    const auto ended_badly = [&](uint64_t process) {
+      return job_.life(process).gone() && !EndedWell(job_.life(process));
+    };
+    for (const auto& [rank, who] :
+         job_.processes.GuessRanks(job_.processes.world_size(), ended_badly)) {
+      if (!joined.contains(rank) && ended_badly(who.process) &&
+          job_.life(who.process).ended_at >= started_) {
+        gone.insert(who);
+      }
+    }
+  }
+  std::erase_if(gone, [&](Participant who) {
+    const absl::Time when = job_.life(who.process).ended_at;
+    return when >= excused_from_ && when <= excused_until_;
+  });
+  return gone;
+}
+
+std::set<Participant> Exits::Causes(const std::set<Participant>& gone, const Edges& waiting,
+                                    const Edges& failed) const {
+  const auto life = [&](Participant who) -> const Life& { return job_.life(who.process); };
+  std::set<Participant> missed;
+  std::set<const Need*> needs;
+  for (const Edge* edge : waiting) {
+    if (!needs.insert(edge->need).second) continue;
+    for (const Participant who : AwaitedBy(*edge, job_)) missed.insert(who);
+  }
+  for (const Edge* edge : failed) {
+    const Life& waiter = life(edge->who);
+    const absl::Time failed_at = waiter.failed_wait ? waiter.failed_at : waiter.ended_at;
+    if (!needs.insert(edge->need).second) continue;
+    for (const Participant who : AwaitedBy(*edge, job_)) {
+      // A rank that its launcher ended after a peer had given up on it was alive until then.
+      const bool outlived = life(who).gone() && HowItEnded(life(who)) == End::kTerminated &&
+                            life(who).ended_at > failed_at + kNoticeTime;
+      if (!outlived) missed.insert(who);
+    }
+  }
+
+  absl::Time first_terminated = absl::InfiniteFuture();
+  bool others_paid = false;
+  for (const Participant who : gone) {
+    const End end = HowItEnded(life(who));
+    if (end == End::kTerminated) first_terminated = std::min(first_terminated, life(who).ended_at);
+    others_paid |= end == End::kTerminated || end == End::kFollowed;
+  }
+
+  // The lower the grade, the better the rank's end explains the others'.
+  std::optional<std::tuple<int, absl::Time, Participant>> first;
+  for (const Participant who : gone) {
+    const End end = HowItEnded(life(who));
+    const bool finished_off = life(who).exit && life(who).exit->signal() == SIGKILL &&
+                              life(who).ended_at > first_terminated + kMoment;
+    int grade = 0;
+    if (end == End::kFollowed) {
+      if (!waiting.empty() && missed.contains(who)) grade = 3;
+    } else if (end == End::kTerminated || finished_off) {
+      if (missed.contains(who)) grade = 2;
+    } else if (end == End::kDied || missed.contains(who) || (end == End::kFailed && others_paid)) {
+      grade = 1;
+    }
+    const std::tuple candidate(grade, life(who).ended_at, who);
+    if (grade > 0 && (!first || candidate < *first)) first = candidate;
+  }
+  std::set<Participant> causes;
+  if (!first) return causes;
+  const Life& model = life(std::get<Participant>(*first));
+  const bool raised = model.raised && !model.raised->text().empty();
+  for (const Participant who : gone) {
+    const bool together = HowItEnded(model) == End::kDied || HowItEnded(model) == End::kFailed
+                              ? raised || life(who).ended_at - model.ended_at <= kMoment
+                              : missed.contains(who) && HowItEnded(life(who)) == HowItEnded(model);
+    if (together && Manner(life(who)) == Manner(model)) causes.insert(who);
+  }
+  // A launcher's SIGTERM looks like the one that started it all.
+  if (HowItEnded(model) == End::kTerminated) causes = {std::get<Participant>(*first)};
+  return causes;
+}
+
+bool Exits::Survived() const {
+  return absl::c_any_of(ranks_, [&](uint64_t process) {
+    const Life& life = job_.life(process);
+    return life.regrouped && (!life.gone() || EndedWell(life));
+  });
+}
+
+bool Exits::Tick(const WaitGraph& graph, absl::Time now) {
+  const std::set<Participant> gone = Gone();
+  if (gone.empty()) {
+    episodes_.Withdraw();
+    return false;
+  }
+  std::map<const Need*, absl::Time> last_end;
+  const auto end_awaited = [&](const Edge& edge) {
+    const auto [entry, fresh] = last_end.try_emplace(edge.need, absl::InfiniteFuture());
+    for (const Participant who : fresh ? AwaitedBy(edge, job_) : std::vector<Participant>()) {
+      if (!gone.contains(who)) continue;
+      entry->second = std::min(entry->second, job_.life(who.process).ended_at);
+    }
+    return entry->second;
+  };
+  const Edges waiting = graph.Where([&](const Edge& edge) {
+    return now - end_awaited(edge) >= kWaitTime &&
+           job_.life(edge.who.process).Idle(*edge.standing, now) >= kWaitTime;
+  });
+  const bool awaited = absl::c_any_of(last_end, [&](const auto& e) { return e.second <= now; });
+
+  WaitGraph last_waits(job_);
+  std::set<Participant> followers;
+  std::set<uint64_t> added;
+  absl::Time first_end = absl::InfiniteFuture();
+  for (const Participant who : gone) {
+    const Life& life = job_.life(who.process);
+    if (!EndedWell(life)) first_end = std::min(first_end, life.ended_at);
+    if (HowItEnded(life) == End::kFollowed) followers.insert(who);
+    if (!added.insert(who.process).second) continue;
+    if (life.failed_wait) last_waits.Add(who.process, *life.failed_wait);
+    for (size_t i = 0; !life.failed_wait && !EndedWell(life) && i < life.waits.size(); ++i) {
+      last_waits.Add(who.process, life.waits[i]);
+    }
+  }
+  const Edges failed = last_waits.Where([&](const Edge& edge) { return followers.contains(edge.who); });
+
+  Finding finding = NewFinding(Finding::RANK_EXITED, Finding::ERROR);
+  std::set<Participant> causes = Causes(gone, waiting, failed);
+  Edges gave_up = failed;
+  std::erase_if(gave_up, [](const Edge* edge) { return edge->need->missing.empty(); });
+  if (causes.empty() && !gave_up.empty()) {
+    const Chain chain = FollowChain(gave_up, last_waits.Where([](const Edge&) { return true; }));
+    finding.set_kind(Finding::STALL);
+    finding.set_cycle(chain.cycle);
+    finding.set_basis(chain.cycle ? Finding::ALL_INVOLVED : Finding::FAR_END);
+    Blame(chain.far_ends, job_.processes, finding);
+    last_waits.Show(chain.edges, finding);
+    const Edge& first = *gave_up.front();
+    finding.set_seconds(
+        absl::ToDoubleSeconds(job_.life(first.who.process).ended_at - first.standing->since));
+    std::set<uint64_t> processes;
+    for (const Participant who : chain.far_ends) processes.insert(who.process);
+    stacks_.Show(processes, first.standing->since, job_.processes, finding);
+  } else {
+    if (causes.empty()) causes = followers;
+    if (causes.empty()) {
+      episodes_.Withdraw();
+      return awaited;
+    }
+    finding.set_basis(Finding::FIRST);
+    if (causes.size() < gone.size() || std::ssize(gone) < job_.processes.world_size()) {
+      Blame(causes, job_.processes, finding);
+    }
+    waiting.empty() ? last_waits.Show(gave_up, finding) : graph.Show(waiting, finding);
+  }
+
+  std::set<Participant> shown = causes;
+  for (const Participant who : gone) {
+    if (!EndedWell(job_.life(who.process))) shown.insert(who);
+  }
+  ShowExits(shown, causes, job_, finding);
+  finding.set_retry_can_help(absl::c_any_of(causes, [&](Participant who) {
+    return !job_.life(who.process).raised || HowItEnded(job_.life(who.process)) == End::kFollowed;
+  }) || (causes.empty() && !finding.cycle()));
+  finding.set_leaves_job_running(waiting.empty());
+  finding.set_settled(!waiting.empty() || now - first_end >= 2 * kWaitTime);
+  if (waiting.empty() && Survived()) {
+    finding.set_severity(Finding::WARNING);
+    finding.set_resolved(true);
+  }
+  episodes_.Stand(std::move(finding), now);
+  return awaited;
+}
+
+void Exits::ShowAsConsequences(Finding& finding) const {
+  std::set<Participant> gone = Gone();
+  std::erase_if(gone, [&](Participant who) { return EndedWell(job_.life(who.process)); });
+  ShowExits(gone, {}, job_, finding);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,66 @@
+#ifndef WATCHDOG_ANALYSIS_EXITS_H_
+#define WATCHDOG_ANALYSIS_EXITS_H_
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "watchdog/analysis/episodes.h"
+#include "watchdog/analysis/stack_book.h"
+#include "watchdog/analysis/wait_graph.h"
+
+namespace rankwatch {
+
+// Whether the process has ended, with no sign that anything was wrong.
+bool EndedWell(const Life& life);
+
+// Lists how those of the ranks that have ended did so, the causes first.
+void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
+               const JobContext& job, proto::Finding& finding);
+
+// Tells the rank whose end is a cause from those whose ends follow from it: RANK_EXITED. If ranks
+// ended because they gave up waiting for a live one, the finding is a STALL.
+class Exits {
+ public:
+  // How long peers may wait for a rank that has gone, before the job is stopped.
+  static constexpr absl::Duration kWaitTime = absl::Seconds(5);
+
+  Exits(const JobContext& job, const StackBook& stacks, Counters& counters)
+      : job_(job), stacks_(stacks), episodes_(counters) {}
+
+  // Ranks that end between these times get no blame.
+  void Excuse(absl::Time from, absl::Time until);
+
+  // A process has become a rank. If all before it are gone, the job has been started again.
+  void NoticeRank(uint64_t process, absl::Time now);
+
+  // `graph` has the live processes' waits. Returns whether one of them is for a rank that is gone.
+  bool Tick(const WaitGraph& graph, absl::Time now);
+
+  // Adds the ranks that ended badly to a finding that explains them.
+  void ShowAsConsequences(proto::Finding& finding) const;
+
+  void AppendFindings(std::vector<proto::Finding>& findings) const {
+    episodes_.AppendFindings(findings);
+  }
+
+ private:
+  // The ranks of the latest start of the job that have gone, and are not excused.
+  std::set<Participant> Gone() const;
+  std::set<Participant> Causes(const std::set<Participant>& gone, const Edges& waiting,
+                               const Edges& failed) const;
+  bool Survived() const;
+
+  const JobContext& job_;
+  const StackBook& stacks_;
+  Episodes episodes_;
+  std::set<uint64_t> ranks_;  // The processes of the latest start.
+  absl::Time started_ = absl::InfinitePast();
+  absl::Time excused_from_ = absl::InfiniteFuture();
+  absl::Time excused_until_ = absl::InfinitePast();
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_EXITS_H_

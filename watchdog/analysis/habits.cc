@@ -1,0 +1,82 @@
+#include "watchdog/analysis/habits.h"
+
+#include <algorithm>
+
+#include "absl/hash/hash.h"
+#include "watchdog/analysis/signature.h"
+
+namespace rankwatch {
+namespace {
+
+constexpr size_t kMaxContext = 64;
+
+// A rank may get this many calls past the one by which it strayed.
+constexpr size_t kMaxLookBack = 32;
+
+uint32_t Which(uint64_t communicator, proto::Operation operation, int peer, uint64_t sequence) {
+  return absl::HashOf(communicator, operation, IsTransfer(operation) ? peer : 0, sequence);
+}
+
+}  // namespace
+
+void Habits::Add(Participant who, const proto::Call& call) {
+  History& history = histories_[who];
+  std::vector<Entry>& entries = history.entries;
+  if (entries.size() >= 2 * kKept) entries.erase(entries.begin(), entries.end() - kKept);
+  if (std::exchange(history.step, call.step()) != call.step()) entries.push_back({});
+  const proto::Signature& signature = call.signature();
+  const auto what = static_cast<uint32_t>(absl::HashOf(call.communicator(), signature.operation(),
+                                                       signature.peer(), call.key(), call.site()));
+  entries.push_back({what | 1, Which(call.communicator(), signature.operation(), signature.peer(),
+                                     call.sequence())});
+}
+
+void Habits::Forget(uint64_t process) {
+  histories_.erase(histories_.lower_bound({process}), histories_.upper_bound({process, UINT32_MAX}));
+}
+
+// Whether the calls before `at` have come before, from the start of a step or as a whole turn of a
+// loop, and were then followed by something else.
+bool Habits::Strayed(const History& history, size_t at) {
+  const std::vector<Entry>& entries = history.entries;
+  size_t longest = 0;
+  bool telling = false, expected = false;
+  for (size_t then = 1; then < at; ++then) {
+    size_t run = 0;
+    bool from_step = false;
+    while (run < std::min(then, kMaxContext) && !from_step &&
+           entries[then - 1 - run].what == entries[at - 1 - run].what) {
+      from_step = entries[at - 1 - run++].what == 0;
+    }
+    if (run < longest) continue;
+    if (run > longest) telling = expected = false;
+    longest = run;
+    telling |= from_step || run == kMaxContext || (history.step < 0 && run >= at - then);
+    expected |= entries[then].what == entries[at].what;
+  }
+  return telling && !expected;
+}
+
+std::set<Participant> Habits::Strays(
+    const std::map<Participant, const proto::AwaitedCall*>& stuck) const {
+  std::set<Participant> strays;
+  for (const auto& [who, call] : stuck) {
+    const auto history = histories_.find(who);
+    if (history == histories_.end()) continue;
+    const std::vector<Entry>& entries = history->second.entries;
+    const uint32_t which =
+        Which(call->communicator(), call->operation(), call->peer(), call->sequence());
+    const size_t at = std::ranges::find(entries, which, &Entry::which) - entries.begin();
+    for (size_t back = 0; at < entries.size() && back <= std::min(at, kMaxLookBack); ++back) {
+      if (Strayed(history->second, at - back)) {
+        strays.insert(who);
+        break;
+      }
+      // The start of a step is judged too, since the step before it may have ended early.
+      if (entries[at - back].what == 0) break;
+    }
+  }
+  return strays.size() < stuck.size() ? strays : std::set<Participant>();
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,43 @@
+#ifndef WATCHDOG_ANALYSIS_HABITS_H_
+#define WATCHDOG_ANALYSIS_HABITS_H_
+
+#include <cstdint>
+#include <map>
+#include <set>
+#include <vector>
+
+#include "proto/events.pb.h"
+#include "watchdog/analysis/processes.h"
+
+namespace rankwatch {
+
+// Each rank's recent order of calls, across its communicators.
+class Habits {
+ public:
+  void Add(Participant who, const proto::Call& call);
+  void Forget(uint64_t process);
+
+  // Of ranks that are each stuck at a call, those that left their own earlier order on the way
+  // there. Empty if that sets none of them apart.
+  std::set<Participant> Strays(const std::map<Participant, const proto::AwaitedCall*>& stuck) const;
+
+ private:
+  static constexpr size_t kKept = 512;
+
+  struct Entry {
+    uint32_t what;   // Equal for calls that do the same. Zero is the start of a step.
+    uint32_t which;  // Tells the call from its repeats.
+  };
+  struct History {
+    std::vector<Entry> entries;
+    int64_t step = -1;
+  };
+
+  static bool Strayed(const History& history, size_t at);
+
+  std::map<Participant, History> histories_;
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_HABITS_H_

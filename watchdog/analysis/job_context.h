@@ -1,0 +1,46 @@
+#ifndef WATCHDOG_ANALYSIS_JOB_CONTEXT_H_
+#define WATCHDOG_ANALYSIS_JOB_CONTEXT_H_
+
+#include <cstdint>
+#include <functional>
+
+#include "absl/container/flat_hash_set.h"
+#include "absl/time/time.h"
+#include "proto/report.pb.h"
+#include "watchdog/analysis/definitions.h"
+#include "watchdog/analysis/life.h"
+#include "watchdog/analysis/processes.h"
+
+namespace rankwatch {
+
+class Communicator;
+
+// What the user has asked for. The sets hold kinds of finding.
+struct Policy {
+  // Checking goes on past a mismatch of these kinds.
+  absl::flat_hash_set<int> tolerated;
+  // Warnings of these kinds are errors.
+  absl::flat_hash_set<int> escalated;
+  absl::Duration stall_after = absl::Seconds(30);
+  absl::Duration timeout = absl::InfiniteDuration();
+};
+
+// What all of a job's detectors share.
+struct JobContext {
+  Policy policy;
+  Definitions definitions;
+  Processes processes;
+  Lives lives;
+  // Returns null for a communicator that is not known, or no longer.
+  std::function<const Communicator*(uint64_t id)> find;
+
+  const Life& life(uint64_t process) const {
+    static const Life kUnknown;
+    const auto found = lives.find(process);
+    return found == lives.end() ? kUnknown : found->second;
+  }
+};
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_JOB_CONTEXT_H_

@@ -1,0 +1,50 @@
+#include "watchdog/analysis/life.h"
+
+#include <utility>
+
+#include "absl/algorithm/container.h"
+
+namespace rankwatch {
+namespace {
+
+absl::Time Since(const proto::Wait& wait, const std::vector<StandingWait>& known, absl::Time now) {
+  const auto same = absl::c_find_if(
+      known, [&](const StandingWait& standing) { return standing.wait.id() == wait.id(); });
+  return same == known.end() ? now : same->since;
+}
+
+}  // namespace
+
+void Life::Progress(absl::Time now) {
+  last_progress = now;
+  if (gone()) return;
+  raised.reset();
+  failed_wait.reset();
+}
+
+void Life::Add(const proto::Waits& current, absl::Time now) {
+  std::vector<StandingWait> standing;
+  for (const proto::Wait& wait : current.waits()) standing.push_back({wait, Since(wait, waits, now)});
+  waits = std::move(standing);
+}
+
+void Life::Add(const proto::Wait& failed, absl::Time when) {
+  if (failed_wait) return;
+  failed_wait = {failed, Since(failed, waits, when)};
+  failed_at = when;
+}
+
+void Life::Add(const proto::Raised& leaving, absl::Time when) {
+  // Each layer on the way out reports again, and the later ones know less.
+  if (raised && leaving.text().empty() && (leaving.site() == 0 || !raised->text().empty())) return;
+  if (gone()) return;
+  if (!raised || raised->text() != leaving.text()) ended_at = when;
+  raised = leaving;
+}
+
+void Life::Add(const proto::Exit& ended, absl::Time when) {
+  if (!raised) ended_at = when;
+  exit = ended;
+}
+
+}  // namespace rankwatch

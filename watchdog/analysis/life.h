@@ -1,0 +1,57 @@
+#ifndef WATCHDOG_ANALYSIS_LIFE_H_
+#define WATCHDOG_ANALYSIS_LIFE_H_
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "proto/events.pb.h"
+
+namespace rankwatch {
+
+struct StandingWait {
+  proto::Wait wait;
+  absl::Time since;
+};
+
+// What is known of one process as time passes.
+struct Life {
+  proto::Contact::State contact = proto::Contact::HEARD;
+  absl::Time lost_at;
+  std::optional<absl::Time> last_progress;  // A call, a step, a forward pass or a join.
+  uint64_t last_drop = 0;                   // The ordinal of the event.
+  bool regrouped = false;
+
+  // They stay as they last were when the process ends.
+  std::vector<StandingWait> waits;
+  // Forgotten when the process makes another call, as is `raised` unless it was uncaught.
+  std::optional<StandingWait> failed_wait;
+  absl::Time failed_at;
+
+  std::optional<proto::Raised> raised;
+  std::optional<proto::Exit> exit;
+  absl::Time ended_at;  // When it first showed that it was on its way out.
+
+  bool gone() const { return exit || (raised && raised->uncaught()); }
+  bool live() const { return !gone() && contact == proto::Contact::HEARD; }
+
+  // How long the wait has kept the process from doing anything else.
+  absl::Duration Idle(const StandingWait& wait, absl::Time now) const {
+    return now - std::max(wait.since, last_progress.value_or(wait.since));
+  }
+
+  void Progress(absl::Time now);
+  void Add(const proto::Waits& current, absl::Time now);
+  void Add(const proto::Wait& failed, absl::Time when);
+  void Add(const proto::Raised& leaving, absl::Time when);
+  void Add(const proto::Exit& ended, absl::Time when);
+};
+
+// By process.
+using Lives = std::map<uint64_t, Life>;
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_LIFE_H_

@@ -1,0 +1,104 @@
+#include "watchdog/analysis/stragglers.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+
+constexpr size_t kRecentSteps = 16;
+constexpr int kMaxTimesShown = 64;
+
+// A straggler costs its peers at least this much of each step.
+constexpr double kMinExcessMs = 20, kMinShare = 0.25;
+
+template <typename Range, typename Field>
+double Median(const Range& range, Field field) {
+  std::vector<double> values;
+  for (const auto& each : range) values.push_back(std::invoke(field, each));
+  const auto middle = values.begin() + (values.size() - 1) / 2;
+  std::ranges::nth_element(values, middle);
+  return *middle;
+}
+
+}  // namespace
+
+void Stragglers::Add(Participant who, const proto::Mark& mark) {
+  const Split split = {mark.loading_ns() / 1e6, mark.compute_ns() / 1e6, mark.waiting_ns() / 1e6};
+  if (split.busy_ms() == 0) return;
+  Steps& steps = steps_[who];
+  steps.recent.push_back(split);
+  if (steps.recent.size() > kRecentSteps) steps.recent.pop_front();
+  steps.total.loading_ms += split.loading_ms;
+  steps.total.compute_ms += split.compute_ms;
+  steps.total.waiting_ms += split.waiting_ms;
+  ++steps.count;
+  fresh_ = true;
+}
+
+void Stragglers::Tick(absl::Time now) {
+  if (!std::exchange(fresh_, false)) return;
+  // Ranks of different worlds do not wait for each other.
+  std::map<uint64_t, std::vector<std::pair<Participant, Split>>> worlds;
+  for (const auto& [who, steps] : steps_) {
+    if (steps.recent.size() < kRecentSteps || !job_.life(who.process).live()) continue;
+    worlds[job_.processes.WorldOf(who)].push_back(
+        {who,
+         {Median(steps.recent, &Split::loading_ms), Median(steps.recent, &Split::compute_ms),
+          Median(steps.recent, &Split::waiting_ms)}});
+  }
+  std::erase_if(worlds, [](const auto& world) { return world.second.size() < 2; });
+  if (worlds.empty()) return;
+
+  // One that is near the limit is not to come and go.
+  const double strictness = episodes_.open() ? 0.5 : 1;
+  for (auto& [world, ranks] : worlds) {
+    std::ranges::sort(ranks, {}, [](const auto& entry) { return entry.second.busy_ms(); });
+    const auto& [peer, typical] = ranks[(ranks.size() - 1) / 2];
+    const double limit_ms =
+        strictness * std::max(kMinExcessMs, kMinShare * (typical.busy_ms() + typical.waiting_ms));
+    Finding finding = NewFinding(Finding::STRAGGLER, Finding::WARNING);
+    std::set<Participant> culprits;
+    for (auto slow = ranks.rbegin(); slow->second.busy_ms() - typical.busy_ms() >= limit_ms; ++slow) {
+      if (typical.waiting_ms - slow->second.waiting_ms < limit_ms) continue;
+      culprits.insert(slow->first);
+      if (finding.times_size() < kMaxTimesShown) *finding.add_times() = Show(slow->first, slow->second);
+    }
+    if (culprits.empty()) continue;
+    *finding.add_times() = Show(peer, typical);
+    finding.set_basis(Finding::MAJORITY);
+    finding.set_settled(true);
+    finding.set_retry_can_help(true);
+    Blame(culprits, job_.processes, finding);
+    return episodes_.Stand(std::move(finding), now);
+  }
+  episodes_.End(/*resolved=*/true);
+}
+
+proto::TimeSplit Stragglers::Show(Participant who, const Split& split) const {
+  proto::TimeSplit shown;
+  shown.set_rank(job_.processes.GlobalRank(who));
+  shown.set_loading_ms(split.loading_ms);
+  shown.set_compute_ms(split.compute_ms);
+  shown.set_waiting_ms(split.waiting_ms);
+  return shown;
+}
+
+void Stragglers::AppendTimes(proto::Report& report) const {
+  auto& times = *report.mutable_times();
+  for (const auto& [who, steps] : steps_) {
+    const double count = steps.count;
+    *times.Add() = Show(who, {steps.total.loading_ms / count, steps.total.compute_ms / count,
+                              steps.total.waiting_ms / count});
+  }
+  if (times.size() > kMaxTimesShown) {
+    std::ranges::sort(times, {}, &proto::TimeSplit::waiting_ms);
+    times.DeleteSubrange(kMaxTimesShown / 2, times.size() - kMaxTimesShown);
+  }
+  std::ranges::stable_sort(times, {}, &proto::TimeSplit::rank);
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,277 @@
+#include "watchdog/analysis/wait_graph.h"
+
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "watchdog/analysis/communicator.h"
+#include "watchdog/analysis/evidence.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::AwaitedCall;
+
+constexpr int kMaxWaitsShown = 32;
+
+bool Rooted(proto::Operation operation) {
+  return operation == proto::BROADCAST || operation == proto::SCATTER ||
+         operation == proto::REDUCE || operation == proto::GATHER;
+}
+
+// Whether the caller's result depends on `rank`, however the library moves the data.
+bool DependsOn(const AwaitedCall& call, const proto::Call* record, int rank) {
+  switch (call.operation()) {
+    case proto::BROADCAST:
+    case proto::SCATTER:
+      return rank == call.peer();
+    case proto::REDUCE:
+    case proto::GATHER:
+      return call.rank() == call.peer() && record != nullptr && !IsRagged(record->signature());
+    case proto::ALL_TO_ALL:
+      return record != nullptr && !IsRagged(record->signature());
+    default:
+      return true;
+  }
+}
+
+// Whether `listed`, a call of `rank`, comes no later than the one that goes with `call`.
+bool Precedes(const AwaitedCall& listed, const AwaitedCall& call, int rank) {
+  const bool same_channel = IsTransfer(call.operation())
+                                ? IsTransfer(listed.operation()) &&
+                                      listed.operation() != call.operation() &&
+                                      listed.peer() == call.rank()
+                                : !IsTransfer(listed.operation());
+  return listed.communicator() == call.communicator() && listed.rank() == rank && same_channel &&
+         listed.sequence() <= call.sequence();
+}
+
+// The wait on the rank's GPU that keeps its call from starting, if any.
+const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
+  const auto precedes = [&](const AwaitedCall& listed) { return Precedes(listed, call, rank); };
+  for (const StandingWait& standing : life.waits) {
+    const proto::Wait& wait = standing.wait;
+    if (absl::c_any_of(wait.behind(), precedes) ||
+        (wait.state() == proto::Wait::QUEUED && absl::c_any_of(wait.calls(), precedes))) {
+      return &standing;
+    }
+  }
+  return nullptr;
+}
+
+bool WaitsIn(const Life& life, absl::FunctionRef<bool(const AwaitedCall&)> matches) {
+  const auto in = [&](const StandingWait& each) { return absl::c_any_of(each.wait.calls(), matches); };
+  return absl::c_any_of(life.waits, in) || (life.failed_wait && in(*life.failed_wait));
+}
+
+}  // namespace
+
+void WaitGraph::Add(uint64_t process, const StandingWait& standing) {
+  for (const AwaitedCall& call : standing.wait.calls()) {
+    const Communicator* communicator = job_.find(call.communicator());
+    Participant who = {process};
+    if (call.communicator() != 0) {
+      if (communicator == nullptr || call.rank() < 0 || call.rank() >= communicator->size() ||
+          !communicator->who(call.rank()) || communicator->who(call.rank())->process != process) {
+        continue;
+      }
+      who = *communicator->who(call.rank());
+      // Another thread has aborted the communicator, and the wait is about to fail.
+      const Life& life = job_.life(process);
+      if (communicator->left(call.rank()) && life.live() && !life.failed_wait) continue;
+    }
+    const bool own = IsTransfer(call.operation()) ||
+                     (Rooted(call.operation()) && call.rank() == call.peer());
+    const auto [entry, fresh] = needs_.try_emplace({call.communicator(), call.operation(),
+                                                    call.sequence(), own ? call.rank() : -1,
+                                                    call.peer(), call.tag()});
+    if (fresh) {
+      entry->second = communicator == nullptr             ? RendezvousNeed(who)
+                      : call.operation() < proto::CONNECT ? CallNeed(*communicator, call)
+                                                          : MeetingNeed(*communicator, call);
+    }
+    edges_.push_back({who, &standing, &call, &entry->second});
+  }
+}
+
+Need WaitGraph::CallNeed(const Communicator& communicator, const AwaitedCall& call) {
+  Need need;
+  const bool transfer = IsTransfer(call.operation());
+  if (transfer && (call.peer() < 0 || call.peer() >= communicator.size())) return {.blind = true};
+  const proto::Call* record = communicator.Find(call);
+  const Participant waiter = *communicator.who(call.rank());
+  const int end = transfer ? call.peer() + 1 : communicator.size();
+  for (int rank = transfer ? call.peer() : 0; rank < end; ++rank) {
+    if (!communicator.who(rank)) {
+      // PyTorch may connect only at the first call. Otherwise the rank joined out of sight.
+      const Missing expected = Expected(communicator, rank, waiter);
+      need.blind |= expected.who.process == 0;
+      if (expected.who.process != 0) need.missing.push_back(expected);
+      continue;
+    }
+    const Participant who = *communicator.who(rank);
+    const Life& life = job_.life(who.process);
+    const std::optional<bool> made = communicator.Made(call, rank);
+    // One that has left may still be making calls that are not recorded.
+    const bool certain = DependsOn(call, record, rank) && !communicator.left(rank);
+    if (!made || (!life.exit && life.contact != proto::Contact::HEARD)) {
+      need.blind = true;
+    } else if (!*made) {
+      need.missing.push_back({who, certain});
+    } else if (const StandingWait* ahead = life.live() ? Ahead(life, call, rank) : nullptr) {
+      need.missing.push_back({.who = who, .certain = certain, .behind = ahead});
+    } else {
+      need.present.push_back(who);
+    }
+  }
+  // Between two ranks, a call that has not ended can be waiting for nobody else.
+  if (communicator.size() == 2 && need.missing.size() == 1 && communicator.who(1 - call.rank())) {
+    need.missing.front().certain = !communicator.left(1 - call.rank());
+  }
+  return need;
+}
+
+Need WaitGraph::MeetingNeed(const Communicator& communicator, const AwaitedCall& call) {
+  Need need;
+  const Participant waiter = *communicator.who(call.rank());
+  const auto same_split = [&](const AwaitedCall& other) {
+    return other.operation() == proto::SPLIT && other.communicator() == call.communicator() &&
+           other.sequence() == call.sequence();
+  };
+  for (int rank = 0; rank < communicator.size(); ++rank) {
+    const std::optional<Participant>& who = communicator.who(rank);
+    if (who && !job_.life(who->process).exit &&
+        job_.life(who->process).contact != proto::Contact::HEARD) {
+      need.blind = true;
+    } else if (who && (call.operation() == proto::CONNECT ||
+                       WaitsIn(job_.life(who->process), same_split))) {
+      need.present.push_back(*who);
+    } else if (call.operation() == proto::CONNECT) {
+      need.missing.push_back(Expected(communicator, rank, waiter));
+    } else if (who) {
+      // A split leaves no record, so the rank may be past it. Nothing here is proof.
+      need.missing.push_back({.who = *who, .guessed = true});
+    } else {
+      need.blind = true;
+    }
+  }
+  return need;
+}
+
+Need WaitGraph::RendezvousNeed(Participant who) {
+  Need need;
+  const auto connecting = [](const AwaitedCall& call) { return call.operation() == proto::CONNECT; };
+  for (int rank = 0; rank < job_.processes.world_size(); ++rank) {
+    const Missing guess = rank == job_.processes.GlobalRank(who) ? Missing{who} : Guess(rank);
+    if (WaitsIn(job_.life(guess.who.process), connecting)) {
+      need.present.push_back(guess.who);
+    } else {
+      need.missing.push_back(guess);
+    }
+  }
+  return need;
+}
+
+Missing WaitGraph::Expected(const Communicator& communicator, int rank, Participant waiter) {
+  const bool listed = !communicator.listed_members().empty();
+  const int global = communicator.GlobalRank(rank);
+  const Communicator* world = job_.find(job_.processes.WorldOf(waiter));
+  if (listed && world != nullptr && global >= 0 && global < world->size() && world->who(global)) {
+    return {*world->who(global), /*certain=*/!world->left(global)};
+  }
+  if (listed || communicator.size() == job_.processes.world_size()) return Guess(global);
+  return {.who = {0, static_cast<uint32_t>(global)}, .guessed = true};
+}
+
+Missing WaitGraph::Guess(int global_rank) {
+  if (!guesses_) {
+    guesses_ = job_.processes.GuessRanks(job_.processes.world_size(), [&](uint64_t process) {
+      return job_.life(process).live();
+    });
+  }
+  const auto guess = guesses_->find(global_rank);
+  const Participant unknown = {0, static_cast<uint32_t>(global_rank)};
+  return {.who = guess == guesses_->end() ? unknown : guess->second, .guessed = true};
+}
+
+Edges WaitGraph::Where(absl::FunctionRef<bool(const Edge&)> wanted) const {
+  Edges found;
+  for (const Edge& edge : edges_) {
+    if (wanted(edge)) found.push_back(&edge);
+  }
+  return found;
+}
+
+void WaitGraph::Show(const Edges& edges, proto::Finding& finding) const {
+  Edges ordered = edges;
+  std::ranges::stable_sort(ordered, {},
+                           [&](const Edge* edge) { return job_.processes.GlobalRank(edge->who); });
+  std::map<std::tuple<const Need*, uint64_t>, proto::ShownWait*> alike;
+  for (const Edge* edge : ordered) {
+    const proto::Wait& wait = edge->standing->wait;
+    if (wait.step() >= 0 && (!finding.has_step() || wait.step() < finding.step())) {
+      finding.set_step(wait.step());
+    }
+    proto::ShownWait*& shown = alike[{edge->need, wait.site()}];
+    if (shown == nullptr) {
+      if (finding.waits_size() == kMaxWaitsShown) continue;
+      shown = finding.add_waits();
+      shown->set_state(wait.state());
+      const Communicator* communicator = job_.find(edge->call->communicator());
+      if (const proto::Call* call = communicator ? communicator->Find(*edge->call) : nullptr) {
+        *shown->mutable_call() = ShowCall(*call, job_.definitions,
+                                          [&](int rank) { return communicator->GlobalRank(rank); });
+      } else {
+        shown->mutable_call()->mutable_signature()->set_operation(edge->call->operation());
+        *shown->mutable_call()->mutable_site() = job_.definitions.site(wait.site());
+      }
+      for (const Missing& missing : edge->need->missing) {
+        (missing.behind != nullptr ? shown->mutable_not_started() : shown->mutable_absent())
+            ->Add(job_.processes.GlobalRank(missing.who));
+      }
+      absl::c_sort(*shown->mutable_absent());
+      absl::c_sort(*shown->mutable_not_started());
+    }
+    const int rank = job_.processes.GlobalRank(edge->who);
+    if (shown->ranks().empty() || *shown->ranks().rbegin() != rank) shown->add_ranks(rank);
+  }
+}
+
+Chain FollowChain(const Edges& roots, const Edges& edges) {
+  std::multimap<Participant, const Edge*> leaving;
+  for (const Edge* edge : edges) {
+    const auto other = [&](const Missing& missing) { return missing.who != edge->who; };
+    if (absl::c_any_of(edge->need->missing, other)) leaving.emplace(edge->who, edge);
+  }
+
+  Chain chain;
+  std::set<Participant> reached;
+  std::set<const Need*> followed;
+  std::vector<Participant> pending;
+  for (const Edge* root : roots) pending.push_back(root->who);
+  while (!pending.empty()) {
+    const Participant who = pending.back();
+    pending.pop_back();
+    if (!reached.insert(who).second) continue;
+    if (!leaving.contains(who)) chain.far_ends.insert(who);
+    for (auto [entry, end] = leaving.equal_range(who); entry != end; ++entry) {
+      chain.edges.push_back(entry->second);
+      if (!followed.insert(entry->second->need).second) continue;
+      for (const Missing& missing : entry->second->need->missing) pending.push_back(missing.who);
+    }
+  }
+  if (!chain.far_ends.empty() || reached.empty()) return chain;
+
+  // Ranks that nobody waits for only hang off the cycle.
+  chain.cycle = true;
+  for (chain.far_ends = reached; true; chain.far_ends = reached) {
+    reached.clear();
+    followed.clear();
+    for (const Edge* edge : chain.edges) {
+      if (!chain.far_ends.contains(edge->who) || !followed.insert(edge->need).second) continue;
+      for (const Missing& missing : edge->need->missing) reached.insert(missing.who);
+    }
+    if (reached == chain.far_ends) return chain;
+  }
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,92 @@
+#ifndef WATCHDOG_ANALYSIS_WAIT_GRAPH_H_
+#define WATCHDOG_ANALYSIS_WAIT_GRAPH_H_
+
+#include <deque>
+#include <map>
+#include <set>
+#include <tuple>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
+#include "proto/report.pb.h"
+#include "watchdog/analysis/job_context.h"
+
+namespace rankwatch {
+
+// A member that a call is still waiting for.
+struct Missing {
+  Participant who;
+  // The call cannot end without it. A broadcast's receiver, for one, may need only the root.
+  bool certain = false;
+  // It has not joined, and this is only the process most likely to be it.
+  bool guessed = false;
+  // It has made the call, which its GPU has not started: `behind` is what is ahead on its stream.
+  const StandingWait* behind = nullptr;
+};
+
+// What one call is waiting for. The ranks that wait in one collective share it.
+struct Need {
+  std::vector<Missing> missing;
+  std::vector<Participant> present;
+  // Some member is out of sight, or its records may have been lost.
+  bool blind = false;
+};
+
+struct Edge {
+  Participant who;
+  const StandingWait* standing;
+  const proto::AwaitedCall* call;
+  const Need* need;
+
+  // The lane is known to be held by the call.
+  bool held() const {
+    return standing->wait.state() == proto::Wait::BLOCKED ||
+           standing->wait.state() == proto::Wait::RUNNING;
+  }
+};
+
+using Edges = std::vector<const Edge*>;
+
+// Who waits for whom at one moment. It points into the job's state, and lasts until that changes.
+class WaitGraph {
+ public:
+  explicit WaitGraph(const JobContext& job) : job_(job) {}
+
+  void Add(uint64_t process, const StandingWait& standing);
+
+  Edges Where(absl::FunctionRef<bool(const Edge&)> wanted) const;
+
+  // Lists who waits in what for whom.
+  void Show(const Edges& edges, proto::Finding& finding) const;
+
+ private:
+  using NeedKey = std::tuple<uint64_t, int, uint64_t, int, int, int>;
+
+  Need CallNeed(const Communicator& communicator, const proto::AwaitedCall& call);
+  Need MeetingNeed(const Communicator& communicator, const proto::AwaitedCall& call);
+  Need RendezvousNeed(Participant who);
+
+  // Who is to be a rank that has not joined.
+  Missing Expected(const Communicator& communicator, int rank, Participant waiter);
+  Missing Guess(int global_rank);
+
+  const JobContext& job_;
+  std::deque<Edge> edges_;
+  std::map<NeedKey, Need> needs_;
+  std::optional<std::map<int, Participant>> guesses_;
+};
+
+struct Chain {
+  // Those that the chain ends at: ranks that wait for nobody or, if there are none, a cycle.
+  std::set<Participant> far_ends;
+  bool cycle = false;
+  Edges edges;
+};
+
+// Follows `roots` along `edges`, which include them.
+Chain FollowChain(const Edges& roots, const Edges& edges);
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_ANALYSIS_WAIT_GRAPH_H_

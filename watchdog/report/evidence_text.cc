@@ -1,0 +1,151 @@
+#include "watchdog/report/evidence_text.h"
+
+#include <algorithm>
+#include <string>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_format.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::ThreadStack;
+
+constexpr int kMaxWaits = 8, kMaxExits = 4, kMaxStacks = 8, kMaxTimes = 16;
+constexpr int kMaxFrames = 12, kMaxFramesUnderPython = 5, kInnerFrames = 2;
+constexpr size_t kMaxExceptionBytes = 160;
+
+void AddMore(int count, int shown, std::string_view noun, Page& page) {
+  if (count <= shown) return;
+  page.Add(absl::StrCat("  and ", Count(count - shown, noun), ", which report.json lists"), kDim)
+      .EndLine();
+}
+
+std::string WaitPhrase(const proto::ShownWait& wait) {
+  std::string text = RanksDo(wait.ranks(), "waits", "wait");
+  if (!wait.absent().empty()) absl::StrAppend(&text, " for ", RanksPhrase(wait.absent()));
+  if (!wait.not_started().empty()) {
+    absl::StrAppend(&text, wait.absent().empty() ? "" : " and", " for the GPU of ",
+                    RanksPhrase(wait.not_started()));
+  }
+  const proto::Operation operation = wait.call().signature().operation();
+  if (operation == proto::CONNECT) return text + " to connect";
+  if (wait.call().sequence() == 0) return absl::StrCat(text, " in ", NameOf(operation));
+  return absl::StrCat(text, " in #", wait.call().sequence(), " ", CallPhrase(wait.call()));
+}
+
+bool InLibrary(const proto::Site& frame) {
+  return absl::StrContains(frame.file(), "-packages/") || frame.file().starts_with("<frozen") ||
+         absl::StrContains(frame.file(), "/lib/python3");
+}
+
+bool InInterpreter(const proto::Site& frame) {
+  const std::string_view object = frame.object();
+  return absl::StrContains(object.substr(object.rfind('/') + 1), "python");
+}
+
+std::string NativePhrase(const proto::Site& frame) {
+  if (frame.line() > 0 || frame.function().empty()) return SitePhrase(frame);
+  return absl::StrCat(frame.object().substr(frame.object().rfind('/') + 1), " in ", frame.function());
+}
+
+void AddFrames(const ThreadStack& thread, Page& page) {
+  const int native_limit = thread.python().empty() ? kMaxFrames : kMaxFramesUnderPython;
+  for (int i = 0; i < std::min(thread.native_size(), native_limit); ++i) {
+    const proto::Site& frame = thread.native(i);
+    const bool python_follows = !thread.python().empty();
+    page.Add("      ").Add(NativePhrase(frame), frame.line() > 0 && !python_follows ? kCyan : kDim);
+    page.EndLine();
+    if (frame.function() == "main" || (python_follows && InInterpreter(frame))) break;
+  }
+  int shown = 0, folded = 0;
+  const auto fold = [&] {
+    if (folded == 0) return;
+    page.Add("      ").Add(absl::StrCat("(", Count(std::exchange(folded, 0), "frame"), ")"), kDim);
+    page.EndLine();
+  };
+  for (const proto::Site& frame : thread.python()) {
+    if (shown >= kMaxFrames || (shown >= kInnerFrames && InLibrary(frame))) {
+      ++folded;
+      continue;
+    }
+    fold();
+    page.Add("      ").Add(SitePhrase(frame), InLibrary(frame) ? kDim : kCyan).EndLine();
+    ++shown;
+  }
+  fold();
+}
+
+std::string StackHeading(const proto::ShownStack& stack) {
+  const ThreadStack& thread = stack.thread();
+  const std::string process = absl::StrCat("process ", thread.pid());
+  std::string who = stack.ranks().empty() ? process : RanksPhrase(stack.ranks());
+  if (thread.in_child()) {
+    who = stack.threads() == 1 ? absl::StrCat("a worker of ", who, " (", process, ")")
+                               : absl::StrCat(stack.threads(), " workers of ", who);
+  } else if (thread.tid() != thread.pid()) {
+    absl::StrAppend(&who, ", thread ", thread.name());
+  }
+  if (thread.activity() == ThreadStack::UNKNOWN_ACTIVITY) return who + ":";
+  return absl::StrCat(who, ", ", ActivityPhrase(thread.activity()), ":");
+}
+
+}  // namespace
+
+void AddWaits(const proto::Finding& finding, Page& page) {
+  for (int i = 0; i < std::min(finding.waits_size(), kMaxWaits); ++i) {
+    const proto::Site& site = finding.waits(i).call().site();
+    page.Add("  ").Add(WaitPhrase(finding.waits(i))).EndLine();
+    const bool next_is_there = i + 1 < std::min(finding.waits_size(), kMaxWaits) &&
+                               finding.waits(i + 1).call().site().id() == site.id();
+    if (!next_is_there) AddSite(site, "      ", "", page);
+  }
+  AddMore(finding.waits_size(), kMaxWaits, "other wait", page);
+  page.EndParagraph();
+}
+
+void AddExits(const proto::Finding& finding, bool causes, Page& page) {
+  int count = 0;
+  for (const proto::ShownExit& exit : finding.exits()) {
+    if (exit.cause() != causes || ++count > kMaxExits) continue;
+    std::string text = absl::StrCat(RanksPhrase(exit.ranks()), " ", EndPhrase(exit));
+    if (!causes && text.size() > kMaxExceptionBytes) {
+      text = text.substr(0, text.rfind(' ', kMaxExceptionBytes)) + " ...";
+    }
+    const bool culprit = absl::c_binary_search(finding.culprits(), exit.ranks(0));
+    page.Add(causes || culprit ? "  " : "  then ").Add(text, causes ? kPlain : kDim).EndLine();
+    if (causes) AddSite(exit.site(), "      ", "", page);
+  }
+  AddMore(count, kMaxExits, "other exit", page);
+  page.EndParagraph();
+}
+
+void AddStacks(const proto::Finding& finding, Page& page) {
+  for (int i = 0; i < std::min(finding.stacks_size(), kMaxStacks); ++i) {
+    page.Add("  ").Add(StackHeading(finding.stacks(i)), kBold).EndLine();
+    AddFrames(finding.stacks(i).thread(), page);
+  }
+  AddMore(finding.stacks_size(), kMaxStacks, "other stack", page);
+  for (const std::string& problem : finding.stack_problems()) {
+    page.Add("  ").Add(absl::StrCat("Not read: ", problem, "."), kDim).EndLine();
+  }
+  page.EndParagraph();
+}
+
+void AddTimes(const google::protobuf::RepeatedPtrField<proto::TimeSplit>& times, Page& page) {
+  if (times.empty()) return;
+  page.Add(absl::StrFormat("  %-10s%14s%14s%14s", "", "data loading", "compute", "waiting"), kBold)
+      .EndLine();
+  for (int i = 0; i < times.size(); ++i) {
+    // A finding's last row is the peer that the others are measured against.
+    if (i >= kMaxTimes - 1 && i + 1 < times.size()) continue;
+    page.Add(absl::StrFormat("  rank %-5d%11.1f ms%11.1f ms%11.1f ms", times[i].rank(),
+                             times[i].loading_ms(), times[i].compute_ms(), times[i].waiting_ms()))
+        .EndLine();
+  }
+  AddMore(times.size(), kMaxTimes, "other rank", page);
+  page.EndParagraph();
+}
+
+}  // namespace rankwatch
