@@ -1,4 +1,6 @@
 import functools
+import os
+import re
 import subprocess
 
 import pytest
@@ -15,6 +17,15 @@ def shell(tmp_path):
     shell.close()
 
 
+@pytest.fixture
+def coordinator(shell):
+    job = shell.start("rankwatch", "coordinator", "--listen=127.0.0.1:0", "--state-dir=state")
+    job.wait_for("listening on")
+    job.address = re.search(r"listening on (\S+)", job.output())[1]
+    job.flag = f"--coordinator={job.address}"
+    return job
+
+
 @pytest.fixture(scope="session")
 def program(tmp_path_factory):
     """Compiles tests/programs/NAME.c against the installed files."""
@@ -27,7 +38,8 @@ def program(tmp_path_factory):
         command = [environment("build") / f"bin/{TRIPLE}-gcc", "-g", "-O1", ROOT / f"tests/programs/{name}.c"]
         command += [f"-I{path}" for path in [PREFIX / "include", *include_folders()]]
         command += [f"-L{host}", f"-L{PREFIX / 'lib'}", f"-Wl,-rpath,{host}:{PREFIX / 'lib'}"]
-        subprocess.run([*command, *flags, "-lnccl", "-pthread", "-o", built], check=True)
+        command += os.environ.get("TEST_CFLAGS", "").split()
+        subprocess.run([*command, *flags, "-lnccl", "-ldl", "-pthread", "-o", built], check=True)
         return built
 
     return build

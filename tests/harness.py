@@ -46,6 +46,18 @@ class Result:
     def text(self):
         return (self.out / "report.txt").read_text()
 
+    @property
+    def findings(self):
+        """But for stragglers, which any job may truly have on a busy machine."""
+        return [finding for finding in self.report["findings"] if finding["kind"] != "STRAGGLER"]
+
+    def warning(self, kind, culprits):
+        """Checks that the job ended well with this warning last, and returns it."""
+        assert self.status == 0, self.stderr
+        finding = [finding for finding in self.report["findings"] if finding["kind"] == kind][-1]
+        assert (finding["severity"], finding["culprits"]) == ("WARNING", culprits), self.text
+        return finding
+
     def error(self, kind, culprits):
         """Checks that the job was stopped for this, and returns the finding."""
         assert self.status == STOPPED, self.stderr
@@ -56,7 +68,7 @@ class Result:
     def healthy(self):
         """Checks that the job ended well with every call checked, and returns how many there were."""
         assert self.status == 0, self.stderr
-        assert (self.report["findings"], self.report["unchecked"]) == ([], []), self.text
+        assert (self.findings, self.report["unchecked"]) == ([], []), self.text
         return int(self.report["operations_checked"])
 
     def refusal(self):
@@ -94,6 +106,11 @@ class Job:
             return found
 
         wait_until(printed, repr(text))
+
+    def release(self):
+        """Lets a job that was started with RELEASE=go finish."""
+        (self.shell.folder / "go").touch()
+        return self.finish()
 
     def finish(self):
         status = self.process.wait(LIMIT_SECONDS)

@@ -1,21 +1,11 @@
 """Agents with a separate `rankwatch coordinator`."""
 
 import json
-import re
 import signal
 
 import pytest
 
 from tests.harness import STOPPED
-
-
-@pytest.fixture
-def coordinator(shell):
-    job = shell.start("rankwatch", "coordinator", "--listen=127.0.0.1:0", "--state-dir=state")
-    job.wait_for("listening on")
-    job.address = re.search(r"listening on (\S+)", job.output())[1]
-    job.flag = f"--coordinator={job.address}"
-    return job
 
 
 def test_serves_jobs_in_turn_and_keeps_their_reports(shell, program, coordinator):
@@ -75,3 +65,24 @@ def test_job_runs_when_the_coordinator_is_not_there(shell, program, coordinator)
     result = shell.watch(program("scripted"), "all_reduce say", "all_reduce", flags=[coordinator.flag, "--check=op"])
     assert (result.status, result.stdout) == (0, "rank 0 got here\n")
     assert "no contact with the coordinator" in result.stderr
+
+
+def test_silent_agent_is_a_warning_that_blames_nobody_and_holds_nobody(shell, coordinator):
+    agents = [
+        shell.start(
+            *["rankwatch", "run", f"--out=out{rank}", coordinator.flag, "--job=shared", "--stall-after=2s", "--"],
+            *["rankwatch-train", "--device=cpu", "--steps=100000000"],
+            RANK=rank,
+            WORLD_SIZE=2,
+            MASTER_PORT=2,
+        )
+        for rank in range(2)
+    ]
+    agents[0].wait_for("watching 2 of 2")
+    agents[1].process.send_signal(signal.SIGSTOP)
+    agents[0].wait_for("the agent of rank 1 on ")
+    agents[1].process.send_signal(signal.SIGCONT)
+    agents[0].wait_for("resolved: the agent of rank 1")
+    findings = json.loads((shell.folder / "out0/report.json").read_text())["findings"]
+    assert ("LOST_CONTACT", []) in [(finding["kind"], finding["culprits"]) for finding in findings]
+    assert {finding["severity"] for finding in findings} == {"WARNING"}

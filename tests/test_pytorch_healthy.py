@@ -40,6 +40,23 @@ def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
     assert shell.watch(dispatcher_python, JOB, job).healthy() >= at_least
 
 
+@pytest.mark.parametrize(
+    ("job", "ranks", "at_least"),
+    [
+        ("async_save", 2, 24),
+        ("pipelining", 2, 3 * 3 * 8),
+        ("halo_exchange", 3, 18),
+        ("grad_scaler", 2, 30),
+        ("two_optimizers", 2, 12),
+        ("optimizer_in_backward", 2, 16),
+        ("reentrant_backward", 2, 8),
+        ("two_independent_worlds", 0, 52),
+    ],
+)
+def test_unusual_job_raises_no_alarm(shell, python, job, ranks, at_least):
+    assert shell.watch(python, ROOT / "tests/jobs/unusual.py", job, ranks).healthy() >= at_least
+
+
 def test_subclass_of_work_can_call_its_base(shell, python):
     assert shell.watch(python, JOB, "subclass_of_work").healthy() == 1
 

@@ -173,6 +173,7 @@ struct Join {
   int32_t rank;
   int32_t size;
   uint32_t local_rank;  // Which of the process's ranks this is.
+  uint64_t native;
 };
 
 // Followed by one i32 for each member.

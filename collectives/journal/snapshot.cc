@@ -32,7 +32,8 @@ void CopyStack(const char* memory, ThreadSnapshot& snapshot) {
   const int fd = open(memory, O_RDONLY | O_CLOEXEC);
   if (fd < 0) return;
   const auto top = static_cast<off_t>(snapshot.registers[ThreadSnapshot::kStackPointer]);
-  snapshot.stack_bytes = std::max<ssize_t>(0, pread(fd, snapshot.stack, sizeof snapshot.stack, top));
+  snapshot.stack_bytes =
+      std::max<ssize_t>(0, pread(fd, snapshot.stack, sizeof snapshot.stack, top));
   close(fd);
 }
 

@@ -19,8 +19,8 @@ bool Writer::AppendBytes(Type type, std::string_view record, std::string_view tr
   const size_t payload_bytes = record.size() + trailer.size();
   const size_t entry_bytes = EntryBytes(payload_bytes);
   // The last quarter is kept for the rare entries that give meaning to all later ones.
-  const bool frequent = type == Type::kCall || type == Type::kMark || type == Type::kNote ||
- type == Type::kNonFinite;
+  const bool frequent =
+      type == Type::kCall || type == Type::kMark || type == Type::kNote || type == Type::kNonFinite;
   const size_t limit = frequent ? ring_bytes_ / 4 * 3 : ring_bytes_;
 
   uint64_t head = 0;

@@ -14,12 +14,11 @@ bool Load(CudaDriver& driver) {
     function = reinterpret_cast<Function>(dlsym(library, name));
     return function != nullptr;
   };
-  return library != nullptr &&
-         find(driver.current_device, "cuCtxGetDevice") && find(driver.context_id, "cuCtxGetId") &&
-         find(driver.set_context, "cuCtxSetCurrent") &&
+  return library != nullptr && find(driver.current_device, "cuCtxGetDevice") &&
+         find(driver.context_id, "cuCtxGetId") && find(driver.set_context, "cuCtxSetCurrent") &&
          find(driver.push_context, "cuCtxPushCurrent_v2") &&
-         find(driver.pop_context, "cuCtxPopCurrent_v2") && find(driver.uuid, "cuDeviceGetUuid_v2") &&
-         find(driver.stream_context, "cuStreamGetCtx") &&
+         find(driver.pop_context, "cuCtxPopCurrent_v2") &&
+         find(driver.uuid, "cuDeviceGetUuid_v2") && find(driver.stream_context, "cuStreamGetCtx") &&
          find(driver.capture_status, "cuStreamIsCapturing") &&
          find(driver.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode") &&
          find(driver.create_event, "cuEventCreate") && find(driver.record_event, "cuEventRecord") &&

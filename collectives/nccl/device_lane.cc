@@ -22,9 +22,8 @@ bool SameChannel(const Awaited& a, const Awaited& b) {
   const auto transfer = [](const Awaited& call) {
     return call.operation == recorder::kSend || call.operation == recorder::kReceive;
   };
-  return a.member == b.member && (transfer(a) || transfer(b)
-                                      ? a.operation == b.operation && a.peer == b.peer
-                                      : true);
+  return a.member == b.member &&
+         (transfer(a) || transfer(b) ? a.operation == b.operation && a.peer == b.peer : true);
 }
 
 }  // namespace

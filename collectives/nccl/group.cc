@@ -23,7 +23,8 @@ void Record(Session& session, std::span<const Call> calls) {
     const uint64_t sequence = recorder::RecordCall(session, call);
     const auto stream = std::bit_cast<cudaStream_t>(call.lane);
     // A captured call runs only when its graph is replayed, so nothing waits for it.
-    if (sequence == 0 || call.discarded || (driver != nullptr && driver->Capturing(stream))) continue;
+    if (sequence == 0 || call.discarded || (driver != nullptr && driver->Capturing(stream)))
+      continue;
     runs = true;
     Launch::Get().Add(recorder::AwaitedCall(call, sequence), stream, call.site, /*own=*/true);
     if (call.operation != recorder::kSend && call.operation != recorder::kReceive) {
@@ -54,9 +55,9 @@ void Group::Submit(Session& session, const Call& call) {
 void Group::End(bool runs) {
   if (!open() || --depth_ > 0) return;
   if (!runs || spoiled_) {
- size_ = 0;
- Launch::Get().Clear();
- }
+    size_ = 0;
+    Launch::Get().Clear();
+  }
   spoiled_ = false;
   if (size_ == 0) return;
   recorder::ThreadState::Get().ClearLabel();

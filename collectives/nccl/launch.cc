@@ -23,7 +23,8 @@ void Launch::Add(const recorder::Awaited& call, cudaStream_t stream, uint64_t si
 void Launch::Begin(recorder::Session& session) {
   for (uint32_t first = 0; first < size_; ++first) {
     lanes_[first] = nullptr;
-    if (CudaDriver::Get() == nullptr || std::count(streams_, streams_ + first, streams_[first]) > 0) {
+    if (CudaDriver::Get() == nullptr ||
+        std::count(streams_, streams_ + first, streams_[first]) > 0) {
       continue;
     }
     recorder::Awaited on_stream[journal::kMaxAwaited];

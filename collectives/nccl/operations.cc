@@ -65,7 +65,8 @@ bool PutsInNonFinite(const Arguments& args, bool keyed) {
     return false;
   }
   const auto any = [&](const auto* values) {
-    return !std::all_of(values, values + args.count, [](auto value) { return std::isfinite(value); });
+    return !std::all_of(values, values + args.count,
+                        [](auto value) { return std::isfinite(value); });
   };
   return (args.type == ncclFloat && any(static_cast<const float*>(args.summands))) ||
          (args.type == ncclDouble && any(static_cast<const double*>(args.summands)));
@@ -104,7 +105,8 @@ template <typename Forward>
                                 : recorder::DefineNativeSite(session, __builtin_return_address(0));
     group.Submit(session, call);
     if (communicator->on_host && PutsInNonFinite(args, call.key != 0)) {
-      recorder::RecordNonFinite(session, member, /*sequence=*/0, thread.step(), call.key, call.site);
+      recorder::RecordNonFinite(session, member, /*sequence=*/0, thread.step(), call.key,
+                                call.site);
     }
   } else if (const journal::Wait* hooked = recorder::CurrentWait(session)) {
     Launch::Get().Add(hooked->calls[0], args.stream, hooked->site, /*own=*/false);

@@ -7,8 +7,8 @@
 #include "collectives/journal/futex.h"
 #include "collectives/recorder/definitions.h"
 #include "collectives/recorder/gate.h"
-#include "collectives/recorder/recorder.h"
 #include "collectives/recorder/lock.h"
+#include "collectives/recorder/recorder.h"
 #include "collectives/recorder/responder.h"
 #include "collectives/recorder/thread_state.h"
 #include "collectives/recorder/waits.h"
@@ -31,7 +31,8 @@ RANKWATCH_API uint32_t rankwatch_hook_join(uint64_t communicator, int rank, int 
                                            const char* global_ranks, size_t bytes) {
   Session* session = Session::Get();
   if (session == nullptr) return 0;
-  return recorder::Join(*session, communicator, rank, size, /*local_rank=*/0, {global_ranks, bytes});
+  return recorder::Join(*session, communicator, rank, size, /*local_rank=*/0,
+                        {global_ranks, bytes});
 }
 
 RANKWATCH_API void rankwatch_hook_leave(uint32_t member) {
@@ -73,7 +74,8 @@ RANKWATCH_API void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation,
                                              int peer, int tag, uint64_t site, bool certain) {
   const recorder::Awaited awaited = {sequence, member, peer, tag, operation};
   if (Session* session = Session::Get()) {
-    recorder::BeginWait(*session, certain ? recorder::kBlocked : recorder::kPresumed, {&awaited, 1}, site);
+    recorder::BeginWait(*session, certain ? recorder::kBlocked : recorder::kPresumed, {&awaited, 1},
+                        site);
   }
 }
 
@@ -137,7 +139,8 @@ RANKWATCH_API void rankwatch_hook_answer(uint32_t asked, const char* text, size_
   header.python_question.answered.store(asked, std::memory_order_release);
 }
 
-RANKWATCH_API void rankwatch_hook_note(uint32_t kind, const char* text, size_t bytes, uint64_t site) {
+RANKWATCH_API void rankwatch_hook_note(uint32_t kind, const char* text, size_t bytes,
+                                       uint64_t site) {
   if (Session* session = Session::Get()) {
     recorder::RecordNote(*session, recorder::NoteKind{kind}, {text, bytes}, site);
   }

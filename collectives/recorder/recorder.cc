@@ -33,7 +33,7 @@ uint64_t NextSequence(Member& member, const Call& call) {
 }  // namespace
 
 MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank,
- std::string_view global_ranks) {
+              std::string_view global_ranks) {
   if (rank < 0 || rank >= size) return 0;
   const Lock lock(session.members_mutex);
   uint32_t slot = 0;
@@ -52,8 +52,10 @@ MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint3
   member.collectives = 0;
   member.awaited = 0;
   const MemberId id = member.generation * kMaxMembers + slot;
-  const journal::Join join = {NowNs(), communicator, id, rank, size, local_rank};
-  if (member.transfers == nullptr || !session.journal.Append(Type::kJoin, join, global_ranks)) return 0;
+  const journal::Join join = {
+      NowNs(), communicator, id, rank, size, local_rank, !session.hook_has_pytorch};
+  if (member.transfers == nullptr || !session.journal.Append(Type::kJoin, join, global_ranks))
+    return 0;
   member.id.store(id, std::memory_order_release);
   session.member_slots_used = std::max(session.member_slots_used.load(), slot + 1);
   // A session that a test made is not the process's, and does not outlive a thread.
@@ -108,7 +110,8 @@ void RecordMark(Session& session, MarkKind kind) {
 
 void RecordNote(Session& session, NoteKind kind, std::string_view text, uint64_t site) {
   ThreadState& thread = ThreadState::Get();
-  session.journal.Append(Type::kNote, journal::Note{NowNs(), thread.step(), thread.id(), kind, site},
+  session.journal.Append(Type::kNote,
+                         journal::Note{NowNs(), thread.step(), thread.id(), kind, site},
                          {text.data(), std::min(text.size(), kMaxNoteBytes)});
 }
 

@@ -109,9 +109,9 @@ Session* Session::Open() {
   if (Session* session = Get()) return session;
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] {
- pthread_atfork(nullptr, nullptr, ForgetInChild);
- on_exit(RecordExit, nullptr);
- });
+    pthread_atfork(nullptr, nullptr, ForgetInChild);
+    on_exit(RecordExit, nullptr);
+  });
 
   const Lock lock(open_mutex);
   if (!tried_to_open) {

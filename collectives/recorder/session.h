@@ -17,8 +17,8 @@ using journal::MemberId;
 struct Settings {
   enum class Check { kAsync, kStep, kOp };
 
-  char agent[65];  // RANKWATCH_AGENT: the name of the agent's sockets.
-  Check check;     // RANKWATCH_GATE: step or op. Anything else never holds.
+  char agent[65];   // RANKWATCH_AGENT: the name of the agent's sockets.
+  Check check;      // RANKWATCH_GATE: step or op. Anything else never holds.
   bool gpu_events;  // RANKWATCH_USE_GPU_EVENTS: on.
 };
 

@@ -71,7 +71,8 @@ void EndWait(Session& session, bool failed) {
   StepClock::Get().SetWaiting(false);
   const journal::Wait* wait = CurrentWait(session);
   if (wait == nullptr) return;
-  if (failed) session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), *wait});
+  if (failed)
+    session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), *wait});
   ChangeWait(*own.slot, /*renew=*/false, [](journal::Wait& ended) { ended.count = 0; });
 }
 

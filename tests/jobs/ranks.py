@@ -7,6 +7,8 @@ import tempfile
 import torch
 import torch.distributed as dist
 
+os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+
 
 def _rank_main(rank, size, folder, body):
     torch.set_num_threads(1)
@@ -18,12 +20,15 @@ def _rank_main(rank, size, folder, body):
 
 
 def run(body, size=2):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     sys.stdout.reconfigure(line_buffering=True)
     arguments = (size, tempfile.mkdtemp(), body)
     torch.multiprocessing.start_processes(_rank_main, arguments, nprocs=size, start_method="fork")
 
 
 def main(namespace):
-    """Runs the function that the first argument names, on as many ranks as the second says."""
-    run(namespace[sys.argv[1]], int(sys.argv[2]) if len(sys.argv) > 2 else 2)
+    """Runs the function that the first argument names, on as many ranks as the second says.
+
+    One that takes no rank starts its own processes.
+    """
+    job = namespace[sys.argv[1]]
+    run(job, int(sys.argv[2]) if len(sys.argv) > 2 else 2) if job.__code__.co_argcount else job()

@@ -1,14 +1,20 @@
 /* A plain NCCL program with one rank per argument. An argument lists that rank's calls, each as
  * NAME[:COUNT[:TYPE[:REDUCTION[:ROOT_OR_PEER]]]] in NCCL's numbers. "(" and ")" make a group, "say"
- * prints a line, and "wait" waits for the file named by $RELEASE. */
+ * prints a line, and the other words are below. A rank that starts with "late" waits before it
+ * joins.
+ */
 
+#include <math.h>
 #include <string.h>
 
+#include "behaviours.h"
 #include "ranks.h"
 
 static double in[4096], out[4096];
 
-static void Call(const char* word, int rank, ncclComm_t comm) {
+static ncclComm_t comm, other;
+
+static void Call(const char* word, int rank) {
   int numbers[4] = {1, ncclFloat, ncclSum, 0};
   const char* field = word;
   for (int i = 0; i < 4 && (field = strchr(field, ':')) != NULL; ++i) {
@@ -35,17 +41,39 @@ static void Call(const char* word, int rank, ncclComm_t comm) {
   if (IS(")")) MUST(ncclGroupEnd());
   if (IS(")simulate")) MUST(ncclGroupSimulateEnd(NULL));
   if (IS("say")) printf("rank %d got here\n", rank);
-  const char* release = getenv("RELEASE");
-  while (IS("wait") && release != NULL && access(release, F_OK) != 0) usleep(1000);
+  for (size_t i = 0; IS("many") && i < n; ++i)
+    MUST(ncclAllReduce(in, out, 1, type, op, comm, NULL));
+  if (IS("nan")) *(float*)in = NAN;
+
+  ncclComm_t old = comm;
+  if (IS("split")) MUST(ncclCommSplit(comm, 0, rank, &other, NULL));
+  if (IS("switch")) comm = other, other = old;
+  if (IS("shrink")) MUST(ncclCommShrink(old, numbers, 1, &comm, NULL, NCCL_SHRINK_ABORT));
+
+  static int port;
+  pthread_t thread;
+  if (IS("wait")) SleepUntilReleased();
+  if (IS("compute")) ComputeUntilReleased();
+  if (IS("read")) ReadForEver();
+  if (IS("in_kernel")) SleepInTheKernel();
+  if (IS("save")) Save();
+  if (IS("thread")) pthread_create(&thread, NULL, IdleThread, NULL);
+  if (IS("ras")) port = numbers[0], pthread_create(&thread, NULL, ServeRas, &port);
+  if (IS("trap")) signal(numbers[0], SayTerminated);
+  if (IS("pause")) pause();
+  if (IS("signal")) raise(numbers[0]);
+  if (IS("exit")) exit(numbers[0]);
+  if (IS("gpu_hangs_after")) TellFakeGpu("FakeHangAfter", numbers[0]);
+  if (IS("capture")) TellFakeGpu("FakeCapture", numbers[0]);
 }
 
 int main(int argc, char** argv) {
   ncclUniqueId id;
-  ncclComm_t comm = NULL;
   const int rank = ForkRanks(argc - 1, &id);
+  if (strncmp(argv[rank + 1], "late", 4) == 0) SleepUntilReleased();
   MUST(ncclCommInitRank(&comm, argc - 1, id, rank));
   for (char* word = strtok(argv[rank + 1], " "); word != NULL; word = strtok(NULL, " ")) {
-    Call(word, rank, comm);
+    Call(word, rank);
   }
   MUST(ncclCommDestroy(comm));
   return 0;

@@ -31,7 +31,6 @@ def _conda_environment(ctx):
         "eigen": [],
         "nccl_headers": [],
         # Libraries without a pkg-config file.
-        "cpptrace": ["-lcpptrace"],
         "cuda": ["-L" + cuda, "-lcublas", "-lcudart_static", "-ldl", "-lrt", "-lpthread"],
         "libdw": ["-ldw"],
         "nccl": ["-lnccl"],

@@ -34,7 +34,8 @@ class Player final : public Job::Listener {
 };
 
 std::string NameOf(const proto::Hello& hello) {
-  return hello.attempt() == 0 ? hello.job() : absl::StrCat(hello.job(), " (restart ", hello.attempt(), ")");
+  return hello.attempt() == 0 ? hello.job()
+                              : absl::StrCat(hello.job(), " (restart ", hello.attempt(), ")");
 }
 
 }  // namespace
@@ -48,12 +49,13 @@ absl::StatusOr<proto::Report> Replay(const std::set<std::filesystem::path>& trac
     const auto& first = players.emplace_back(*std::move(reader)).next();
     if (!first || !first->has_hello()) continue;
     if (hello && NameOf(*hello) != NameOf(first->hello())) {
-      return absl::InvalidArgumentError(absl::StrCat("these are traces of two jobs, ", NameOf(*hello),
-                                                     " and ", NameOf(first->hello())));
+      return absl::InvalidArgumentError(absl::StrCat(
+          "these are traces of two jobs, ", NameOf(*hello), " and ", NameOf(first->hello())));
     }
     hello = first->hello();
   }
-  if (std::ranges::none_of(players, [](const Player& player) { return player.next().has_value(); })) {
+  if (std::ranges::none_of(players,
+                           [](const Player& player) { return player.next().has_value(); })) {
     return absl::DataLossError("the traces hold nothing that can be read");
   }
 

@@ -31,8 +31,9 @@ void Reporter::Tell(proto::Report report, bool last) {
   for (const proto::Finding& finding : report.findings()) {
     if (!finding.settled() && !last) continue;
     // An older coordinator gives its findings no id.
-    const bool fresh = told_.emplace(finding.id() != 0 ? finding.id() : finding.proof_time_ns(),
-                                     finding.kind(), finding.severity())
+    const bool fresh = told_
+                           .emplace(finding.id() != 0 ? finding.id() : finding.proof_time_ns(),
+                                    finding.kind(), finding.severity())
                            .second;
     const bool resolved = finding.resolved() && told_resolved_.insert(finding.id()).second;
     if (fresh) Show(finding);
@@ -46,12 +47,12 @@ void Reporter::Finish(proto::Report report, const absl::Status& traced) {
   if (blind) report.add_unchecked("everything, since no rank was seen");
   Tell(report, /*last=*/true);
 
-  std::string line = blind ? std::string(kNoRanks)
-                           : absl::StrCat(report.stopped() ? "stopped the job; " : "",
-                                          RenderTotals(report));
+  std::string line =
+      blind ? std::string(kNoRanks)
+            : absl::StrCat(report.stopped() ? "stopped the job; " : "", RenderTotals(report));
   if (!written_.ok()) {
-    absl::StrAppend(&line, ". Nothing went unchecked for want of files, but the report",
-                    traced.ok() ? " is" : " and the trace are", " lost: ", written_.message());
+    absl::StrAppend(&line, ". The report", traced.ok() ? " is" : " and the trace are",
+                    " lost, which left no call unchecked: ", written_.message());
   } else if (!traced.ok()) {
     absl::StrAppend(&line, ". The trace ends early: ", traced.message());
   }

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <utility>
@@ -78,6 +79,9 @@ int Run(RunOptions options) {
   if (const absl::Status status = command.Start(options.command, *environment); !status.ok()) {
     return Refuse(status.message());
   }
+
+  // libdw would download debug information, and keep the report waiting.
+  unsetenv("DEBUGINFOD_URLS");
 
   // gRPC starts while the command does. Nothing from here on may keep the job from running.
   std::unique_ptr<CoordinatorServer> embedded;

@@ -14,7 +14,7 @@ struct RunOptions {
   std::string check = "step";
   std::string keys = "on";
   std::string gpu_events = "on";
-  Agent::Options agent;  // The job is empty for a name that no other job has.
+  Agent::Options agent;     // The job is empty for a name that no other job has.
   std::string coordinator;  // Empty for one inside this process.
 };
 

@@ -98,7 +98,8 @@ struct RunFlags {
     status.Update(ParseTime("--grace", grace, true, agent.grace));
     if (!status.ok()) return Refuse(status.message());
     agent.stop_on = *kinds;
-    if (stop_on != "errors") agent.escalated = Escalated(*kinds, agent.timeout > absl::ZeroDuration());
+    if (stop_on != "errors")
+      agent.escalated = Escalated(*kinds, agent.timeout > absl::ZeroDuration());
     return Run(options);
   }
 };

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import subprocess
 from pathlib import Path
+from typing import Sequence
 
 from tools.dev.environments import CACHE, ROOT, environment
 
@@ -43,14 +44,14 @@ def run(command: str, *args: str, capture: bool = False) -> subprocess.Completed
     )
 
 
-def build(*targets: str) -> Path:
+def build(*targets: str, flags: Sequence[str] = ()) -> Path:
     """Builds the targets and returns the folder of their outputs."""
-    run("build", *targets).check_returncode()
-    return info("bazel-bin")
+    run("build", *flags, *targets).check_returncode()
+    return info("bazel-bin", *flags)
 
 
-def info(key: str) -> Path:
-    result = run("info", "--ui_event_filters=-info", key, capture=True)
+def info(key: str, *flags: str) -> Path:
+    result = run("info", "--ui_event_filters=-info", *flags, key, capture=True)
     result.check_returncode()
     return Path(result.stdout.strip())
 

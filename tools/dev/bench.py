@@ -1,4 +1,4 @@
-"""Benchmarks of the installed commands. Each prints its median and its range."""
+"""The benchmarks. Those that measure time print its median and its range."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
+from tools.dev import bazel
 from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
@@ -65,7 +66,19 @@ def trainer(folder: Path) -> None:
             _show(f"trainer, 2 ranks, {how}: {figure}", [summary[figure] for summary in summaries])
 
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {"detection": detection, "trainer": trainer}
+def simulation(folder: Path) -> None:
+    program = bazel.build("//tests/simulation:simulate") / "tests/simulation/simulate"
+    runs = [
+        subprocess.Popen([program, jobs, "100000"], cwd=folder, stdout=subprocess.PIPE, text=True)
+        for jobs in ("healthy", "faulty")
+    ]
+    for run in runs:
+        print(run.communicate()[0])
+    if any(run.returncode for run in runs):
+        raise subprocess.CalledProcessError(1, [program])
+
+
+BENCHMARKS: dict[str, Callable[[Path], None]] = {"detection": detection, "trainer": trainer, "simulation": simulation}
 
 
 def bench(name: str | None) -> int:

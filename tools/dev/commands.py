@@ -12,6 +12,7 @@ from tools.dev.bench import BENCHMARKS, bench
 from tools.dev.environments import ROOT
 from tools.dev.install import install
 from tools.dev.lint import lint
+from tools.dev.sanitize import SANITIZERS, sanitize
 from tools.dev.testing import test
 
 
@@ -24,6 +25,9 @@ def main() -> int:
         "--fix", action="store_true", help="reformat files instead"
     )
     commands.add_parser("bench", help="run the benchmarks, or one").add_argument("name", nargs="?", choices=BENCHMARKS)
+    commands.add_parser("sanitize", help="run tests under the sanitizers, or one").add_argument(
+        "name", nargs="?", choices=SANITIZERS
+    )
     commands.add_parser("install", help="install under PREFIX").add_argument("prefix", type=Path, metavar="PREFIX")
     commands.add_parser("bazel", help="run Bazel, as in `./dev bazel test //watchdog/...`", add_help=False)
     args, rest = parser.parse_known_args()
@@ -47,6 +51,8 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         return lint(args.fix)
     if args.command == "bench":
         return bench(args.name)
+    if args.command == "sanitize":
+        return sanitize(args.name)
     if args.command == "bazel":
         return bazel.run(*(rest or ["help"])).returncode
     if args.command == "install":

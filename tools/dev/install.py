@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from pathlib import Path
+from typing import Sequence
 
 from tools.dev import bazel
 from tools.dev.environments import ROOT, environment
@@ -14,8 +15,8 @@ from tools.dev.environments import ROOT, environment
 NOT_BUNDLED = ("libcublas", "libnccl")
 
 
-def install(prefix: Path) -> None:
-    built = bazel.build("//:product")
+def install(prefix: Path, bazel_flags: Sequence[str] = ()) -> None:
+    built = bazel.build("//:product", flags=bazel_flags)
     env = environment("build")
     # A forced RPATH outranks LD_LIBRARY_PATH, which on a cluster often has another NCCL or Protobuf.
     _place(built / "collectives/nccl/librankwatch.so", prefix / "lib")

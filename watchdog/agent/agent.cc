@@ -176,7 +176,7 @@ void Agent::TakeVerdicts(absl::Time now) {
   if (reason && !have_last_verdict_ && !std::exchange(link_lost_, true)) {
     unchecked_.emplace_back("every call after contact with the coordinator was lost");
     observer_.Trouble(
-        absl::StrCat("no contact with the coordinator, so the job goes on unchecked (",
+        absl::StrCat("no contact with the coordinator, and the job goes on without it (",
                      Printable(*reason), ")"));
   }
 }

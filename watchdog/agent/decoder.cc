@@ -99,6 +99,7 @@ bool Decoder::Fill(const journal::Join& record, std::string_view members, proto:
   join.set_rank(record.rank);
   join.set_size(record.size);
   join.set_local_rank(record.local_rank);
+  join.set_native(record.native != 0);
   members_[record.member] = join;
   CopyNumbers(members, *join.mutable_members());
   return true;

@@ -33,7 +33,8 @@ std::optional<proto::Exit> ExitWatch::Check() const {
   }
   std::optional<int> status = process_ ? process_->ZombieStatus() : std::nullopt;
   PidfdInfo info = {.mask = kPidfdInfoExit};
-  if (!status && ioctl(pidfd_.get(), kPidfdGetInfo, &info) == 0 && (info.mask & kPidfdInfoExit) != 0) {
+  if (!status && ioctl(pidfd_.get(), kPidfdGetInfo, &info) == 0 &&
+      (info.mask & kPidfdInfoExit) != 0) {
     status = info.exit_code;
   }
   proto::Exit exit;

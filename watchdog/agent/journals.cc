@@ -163,7 +163,8 @@ std::vector<StackTarget> Journals::StackTargets(uint64_t id) const {
     for (const ProcessId& rank : ranks()) launchers.insert(rank.Parent());
     launchers.erase(getpid());
     for (const ProcessId& other : Descendants(getpid(), ranks())) {
-      if (launchers.contains(other.Parent())) targets.push_back(TargetOf(other, /*in_child=*/false));
+      if (launchers.contains(other.Parent()))
+        targets.push_back(TargetOf(other, /*in_child=*/false));
     }
   }
   targets.resize(std::min(targets.size(), kMaxStackTargets));

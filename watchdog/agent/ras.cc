@@ -79,8 +79,9 @@ Descriptor Connect(const sockaddr_in6& address) {
   setsockopt(connection.get(), SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
   setsockopt(connection.get(), SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
   const int result =
-      is_old ? connect(connection.get(), reinterpret_cast<const sockaddr*>(&old), sizeof old)
-             : connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
+      is_old
+          ? connect(connection.get(), reinterpret_cast<const sockaddr*>(&old), sizeof old)
+          : connect(connection.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address);
   return result == 0 ? std::move(connection) : Descriptor();
 }
 

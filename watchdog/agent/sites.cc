@@ -1,6 +1,5 @@
 #include "watchdog/agent/sites.h"
 
-#include <cpptrace/basic.hpp>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -21,17 +20,6 @@ constexpr size_t kMaxSites = 32;
 bool IsFile(const std::string& path) {
   std::error_code error;
   return std::filesystem::is_regular_file(path, error);
-}
-
-void Symbolise(proto::Site& site) {
-  const cpptrace::stacktrace trace =
-      cpptrace::object_trace{{{site.offset(), site.offset(), site.object()}}}.resolve();
-  if (trace.frames.empty()) return;
-  const cpptrace::stacktrace_frame& frame = trace.frames.front();
-  site.set_function(Printable(frame.symbol));
-  if (!frame.line.has_value()) return;
-  site.set_file(Printable(frame.filename));
-  site.set_line(static_cast<int>(frame.line.value()));
 }
 
 std::string ReadLine(const std::string& path, int number) {

@@ -19,7 +19,8 @@ constexpr absl::Duration kLookInterval = absl::Milliseconds(50);
 // Adds the ranks and their descendants, which would be hard to find once the ranks have gone.
 void AddFamilies(const std::vector<ProcessId>& ranks, std::vector<ProcessId>& processes) {
   for (const ProcessId& rank : ranks) {
-    std::vector<ProcessId> family = rank.Running() ? Descendants(rank.pid) : std::vector<ProcessId>();
+    std::vector<ProcessId> family =
+        rank.Running() ? Descendants(rank.pid) : std::vector<ProcessId>();
     family.insert(family.begin(), rank);
     for (const ProcessId& process : family) {
       if (!absl::c_linear_search(processes, process)) processes.push_back(process);
@@ -41,11 +42,14 @@ void StopRanks(const StopPlan& plan) {
       AddFamilies(plan.ranks, processes);
       const std::optional<std::string> path = checkpoints.BeingWritten(processes, now);
       grace = std::max(deadline - now, absl::ZeroDuration());
-      if (!path && (now >= soonest || absl::c_none_of(plan.ranks, std::mem_fn(&ProcessId::Running)))) {
+      if (!path &&
+          (now >= soonest || absl::c_none_of(plan.ranks, std::mem_fn(&ProcessId::Running)))) {
         return;
       }
       if (now >= deadline) {
-        if (path) plan.say(absl::StrCat(*path, " was still being written after --grace, and may be cut off"));
+        if (path)
+          plan.say(
+              absl::StrCat(*path, " was still being written after --grace, and may be cut off"));
         return;
       }
       if (path && !std::exchange(said, true)) {

@@ -53,7 +53,8 @@ class WatchedProcess {
  private:
   WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader, pid_t pid,
                  uint64_t id);
-  proto::Event& Append(std::vector<proto::Event>& events, uint64_t time_ns, proto::Event event = {});
+  proto::Event& Append(std::vector<proto::Event>& events, uint64_t time_ns,
+                       proto::Event event = {});
   void AppendWaits(const std::vector<journal::Wait>& waits, uint64_t now_ns,
                    std::vector<proto::Event>& events);
 

@@ -153,8 +153,8 @@ void Analysis::Call(const proto::Call& call, const Proof& proof) {
 void Analysis::Join(const proto::Join& join, const Proof& proof) {
   if (join.rank() < 0 || join.rank() >= join.size() || join.size() > kMaxRanks) return;
   const Participant who = {proof.process, join.local_rank()};
-  exits_.NoticeRank(proof.process, proof.now);
   job_.processes.Join(proof.process, join);
+  exits_.NoticeRank(who, proof.now);
   Life& life = job_.lives[proof.process];
   life.regrouped |= life.failed_wait.has_value();
   life.Progress(proof.now);
@@ -162,11 +162,13 @@ void Analysis::Join(const proto::Join& join, const Proof& proof) {
 
   const uint64_t id = Resolve(join.communicator());
   Tracked& tracked = communicators_[id];
+  tracked.native = join.native();
   if (id != join.communicator()) tracked.alias = join.communicator();
   counters_.revision += tracked.claims.Add(who, join, proof);
   if (tracked.claims.proof()) return;
   if (!tracked.communicator || tracked.communicator->size() != join.size()) {
     tracked.communicator.emplace(join.size(), job_, tally_);
+    tracked.unanswered.reset();
   }
   if (tracked.communicator->Join(join, who, proof)) {
     memberships_[proof.process].insert({join.communicator(), join.rank()});
@@ -232,9 +234,10 @@ void Analysis::Contact(proto::Contact::State state, const Proof& proof) {
   for (StandingWait& standing : life.waits) standing.since = proof.now;
   if (state == proto::Contact::HEARD && life.last_progress) life.last_progress = proof.now;
   for (const auto& [id, rank] : memberships_[proof.process]) {
-    Tracked& tracked = communicators_.at(Resolve(id));
-    tracked.communicator->SetHeard(rank, state == proto::Contact::HEARD);
-    Publish(Resolve(id), tracked);
+    const auto entry = communicators_.find(Resolve(id));
+    if (entry == communicators_.end() || !entry->second.communicator) continue;
+    entry->second.communicator->SetHeard(rank, state == proto::Contact::HEARD);
+    Publish(entry->first, entry->second);
   }
 }
 
@@ -244,7 +247,8 @@ void Analysis::End(const proto::Ending& ending, const Proof& proof) {
   }
   if (ending_) return;
   const bool told = ending.kind() == proto::Ending::TOLD_TO_END;
-  exits_.Excuse(proof.when() - (told ? kSignalSpread : absl::ZeroDuration()), absl::InfiniteFuture());
+  exits_.Excuse(proof.when() - (told ? kSignalSpread : absl::ZeroDuration()),
+                absl::InfiniteFuture());
   if (told) Tick(proof.now);
   ending_ = ++counters_.ordinal;
   ending_signal_ = told ? ending.signal() : 0;
@@ -284,10 +288,17 @@ void Analysis::Tick(absl::Time now) {
     const auto held = memberships_.find(process);
     if (held != memberships_.end() && !held->second.empty()) members.insert(process);
     for (const StandingWait& standing : life.waits) {
-      if (life.live() && now - standing.since >= hangs_.youngest_wait()) graph.Add(process, standing);
+      if (life.live() && now - standing.since >= hangs_.youngest_wait())
+        graph.Add(process, standing);
     }
   }
-  if (!exits_.Tick(graph, now)) hangs_.Tick(graph, members, now);
+  WaitGraph unanswered(job_);
+  for (const auto& [id, tracked] : communicators_) {
+    if (!tracked.unanswered) continue;
+    const int caller = tracked.unanswered->wait.calls(0).rank();
+    unanswered.Add(tracked.communicator->who(caller)->process, *tracked.unanswered);
+  }
+  if (!exits_.Tick(graph, unanswered, now)) hangs_.Tick(graph, members, now);
 }
 
 void Analysis::TickCommunicators(absl::Time now) {
@@ -306,6 +317,11 @@ void Analysis::TickCommunicators(absl::Time now) {
     const uint64_t verified = tracked.communicator->verified();
     counters_.revision += tracked.communicator->Tick(now);
     if (tracked.communicator->verified() != verified) Publish(id, tracked);
+    if (const auto call = tracked.native ? tracked.communicator->Unanswered() : std::nullopt) {
+      *tracked.unanswered.emplace().wait.add_calls() = *call;
+      tracked.unanswered->wait.set_step(-1);
+      tracked.evidence = true;
+    }
     const bool finished = tracked.communicator->finished() && !tracked.evidence;
     if (finished) bad_inputs_.Forget(id);
     if (finished) tally_.unchecked += tracked.communicator->pending();
@@ -355,7 +371,8 @@ proto::Report Analysis::Report() const {
   // Handlers for the signal make their calls wherever it finds each rank.
   if (ending_signal_ != 0) {
     std::erase_if(findings, [&](const Finding& finding) { return finding.id() > *ending_; });
-    report.add_unchecked(absl::StrCat("calls after signal ", ending_signal_, " told the job to end"));
+    report.add_unchecked(
+        absl::StrCat("calls after signal ", ending_signal_, " told the job to end"));
   }
   Rank(findings, job_.policy);
   if (halted && !findings.empty() && findings.front().halted()) {

@@ -61,6 +61,8 @@ class Analysis {
     std::optional<Communicator> communicator;
     GroupClaims claims;
     std::optional<uint64_t> alias;
+    bool native = false;
+    std::optional<StandingWait> unanswered;
     bool evidence = false;  // A rank ended while waiting on it, so it is kept.
   };
 

@@ -33,6 +33,7 @@ bool Communicator::Join(const proto::Join& join, Participant who, const Proof& p
 }
 
 void Communicator::SetHeard(int rank, bool heard) {
+  if (rank >= size()) return;
   collectives_.matcher.SetExpected(rank, heard);
   Advance(collectives_);
 }
@@ -83,6 +84,7 @@ bool Communicator::AddTransfer(const proto::Call& call, const Proof& proof) {
     entry = transfers_.emplace(channel, Sequence{{2, kTransferHistory, call.sequence() - 1}}).first;
   }
   Sequence& sequence = entry->second;
+  sequence.last_heard[sends ? kSender : kReceiver] = proof.ordinal;
   const bool changed = AddTo(sequence, sends ? kSender : kReceiver, call, proof);
   // A program may use each tag only once.
   if (signature.tag() != 0 && sequence.matcher.pending() == 0 && sequence.divergences.empty()) {
@@ -182,8 +184,10 @@ bool Communicator::Settle(Sequence& sequence, absl::Time now) {
     if (divergence.settled) continue;
     bool all_here = true;
     for (int rank = 0; all_here && &sequence == &collectives_ && rank < size(); ++rank) {
-      all_here = !sequence.matcher.expected(rank) ||
-                 sequence.matcher.reached(rank) >= divergence.at->sequence;
+      // One whose agent has only just gone silent may be heard of again in time.
+      const bool may_come =
+          members_[rank].who ? !members_[rank].left : sequence.matcher.expected(rank);
+      all_here = !may_come || sequence.matcher.reached(rank) >= divergence.at->sequence;
     }
     divergence.settled = all_here || now - divergence.proof.now >= kSettleTime;
     changed |= divergence.settled;
@@ -277,7 +281,8 @@ std::optional<bool> Communicator::Made(const proto::AwaitedCall& call, int rank)
   const Member& member = members_[rank];
   const bool transfer = IsTransfer(call.operation());
   const int receiver = call.operation() == proto::SEND ? call.peer() : call.rank();
-  if (!member.who || call.sequence() == 0 || (transfer && any_source_receivers_.contains(receiver))) {
+  if (!member.who || call.sequence() == 0 ||
+      (transfer && any_source_receivers_.contains(receiver))) {
     return std::nullopt;
   }
   const Sequence* sequence = SequenceOf(call);
@@ -285,8 +290,8 @@ std::optional<bool> Communicator::Made(const proto::AwaitedCall& call, int rank)
   if (sequence == nullptr) return call.tag() != 0 ? std::optional(true) : std::nullopt;
   const int index = !transfer ? rank : call.operation() == proto::SEND ? kReceiver : kSender;
   if (sequence->matcher.reached(index) >= call.sequence()) return true;
-  const bool may_be_lost =
-      job_.life(member.who->process).last_drop > (transfer ? 0 : member.last_heard);
+  const bool may_be_lost = job_.life(member.who->process).last_drop >
+                           (transfer ? sequence->last_heard[index] : member.last_heard);
   return may_be_lost ? std::nullopt : std::optional(false);
 }
 
@@ -294,6 +299,23 @@ const proto::Call* Communicator::Find(const proto::AwaitedCall& call) const {
   const Sequence* sequence = call.operation() < proto::CONNECT ? SequenceOf(call) : nullptr;
   const Position* position = sequence != nullptr ? sequence->matcher.At(call.sequence()) : nullptr;
   return position != nullptr ? position->CallOf(call.rank()) : nullptr;
+}
+
+std::optional<proto::AwaitedCall> Communicator::Unanswered() const {
+  uint64_t first = UINT64_MAX;
+  for (int rank = 0; present_ < size() && rank < size(); ++rank) {
+    if (members_[rank].left) first = std::min(first, collectives_.matcher.reached(rank) + 1);
+  }
+  const Position* position = collectives_.matcher.At(first);
+  if (position == nullptr || position->variants.empty()) return std::nullopt;
+  const proto::Call& made = position->variants.front().call;
+  proto::AwaitedCall call;
+  call.set_communicator(made.communicator());
+  call.set_rank(made.rank());
+  call.set_operation(made.signature().operation());
+  call.set_sequence(made.sequence());
+  call.set_peer(made.signature().peer());
+  return call;
 }
 
 int Communicator::GlobalRank(int rank) const {

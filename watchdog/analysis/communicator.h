@@ -75,6 +75,9 @@ class Communicator {
   // The record of a member's call, if it is still kept.
   const proto::Call* Find(const proto::AwaitedCall& call) const;
 
+  // The first collective that a member has made and one that has left never did.
+  std::optional<proto::AwaitedCall> Unanswered() const;
+
   // A rank that has not joined stands for itself.
   int GlobalRank(int rank) const;
 
@@ -90,6 +93,7 @@ class Communicator {
   struct Sequence {
     SequenceMatcher matcher;
     std::vector<Divergence> divergences;
+    uint64_t last_heard[2] = {};  // Of sends and receives: the ordinal of each end's last call.
   };
   using Channel = std::tuple<int, int, int>;  // Sender, receiver, tag.
 

@@ -57,11 +57,11 @@ Edges Knot(Edges edges, const JobContext& job, const std::set<uint64_t>& free) {
                                   : void(processes.insert(missing.who.process));
       }
     }
-    dropped = std::erase_if(edges, [&](const Edge* edge) {
-                const bool on_host = edge->standing->wait.state() == proto::Wait::BLOCKED;
-                return on_host ? !processes.contains(edge->who.process)
-                               : !lanes.contains(edge->standing);
-              }) > 0;
+    dropped =
+        std::erase_if(edges, [&](const Edge* edge) {
+          const bool on_host = edge->standing->wait.state() == proto::Wait::BLOCKED;
+          return on_host ? !processes.contains(edge->who.process) : !lanes.contains(edge->standing);
+        }) > 0;
   }
   return edges;
 }
@@ -105,7 +105,8 @@ std::optional<Cycle> FindCycle(const WaitGraph& graph, const JobContext& job, St
   Edges confirmed = cycle.edges;
   for (const uint64_t process : processes) {
     const proto::Stacks* answer = stacks.Find(process, cycle.since);
-    if (answer == nullptr || answer->threads().empty() || absl::c_any_of(answer->threads(), Frozen)) {
+    if (answer == nullptr || answer->threads().empty() ||
+        absl::c_any_of(answer->threads(), Frozen)) {
       std::erase_if(confirmed, [&](const Edge* edge) { return edge->who.process == process; });
     } else if (HasFreeThread(job.life(process), *answer)) {
       free.insert(process);
@@ -125,7 +126,8 @@ void BlameCycle(const Edges& edges, const JobContext& job, const Habits& habits,
   }
   std::set<Participant> culprits = habits.Strays(stuck);
   finding.set_cycle(true);
-  finding.set_basis(culprits.empty() ? proto::Finding::ALL_INVOLVED : proto::Finding::EARLIER_ORDER);
+  finding.set_basis(culprits.empty() ? proto::Finding::ALL_INVOLVED
+                                     : proto::Finding::EARLIER_ORDER);
   if (culprits.empty()) {
     for (const Edge* edge : edges) culprits.insert(edge->who);
   }

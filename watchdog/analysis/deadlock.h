@@ -25,8 +25,8 @@ struct Cycle {
 };
 
 // Finds a cycle of lanes that each cannot go on before the next. The processes' stacks show whether
-// they have other threads. They also come after the processes' earlier events, which proves that the
-// waits stood at one time, however late any of them was heard of.
+// they have other threads. They also come after the processes' earlier events, which proves that
+// the waits stood at one time, however late any of them was heard of.
 std::optional<Cycle> FindCycle(const WaitGraph& graph, const JobContext& job, StackBook& stacks,
                                absl::Time now);
 

@@ -26,7 +26,7 @@ bool EveryPeerNoted(const proto::Note& note, const Side& side, const Divergence&
 }  // namespace
 
 proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definitions,
-                      const std::function<int(int)>& global) {
+                          const std::function<int(int)>& global) {
   proto::ShownCall shown;
   shown.set_sequence(call.sequence());
   *shown.mutable_signature() = call.signature();

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 
 namespace rankwatch {
 namespace {
@@ -18,7 +19,7 @@ constexpr int kMaxExitsShown = 16;
 // A peer's connection closes a moment before its exit is seen.
 constexpr absl::Duration kNoticeTime = absl::Milliseconds(200);
 
-// A wait that fails sooner has not timed out, and ranks that end this close together end together.
+// Ranks that end this close together end together, and a wait this short has not timed out.
 constexpr absl::Duration kMoment = absl::Seconds(1);
 
 enum class End {
@@ -113,14 +114,14 @@ void Exits::Excuse(absl::Time from, absl::Time until) {
   excused_until_ = std::max(excused_until_, until);
 }
 
-void Exits::NoticeRank(uint64_t process, absl::Time now) {
-  if (ranks_.contains(process)) return;
-  // Another agent's ranks may be heard of late, so a start lasts for a moment after its last end.
-  const auto long_gone = [&](uint64_t earlier) {
-    return job_.life(earlier).exit && now - job_.life(earlier).ended_at > kMoment;
+void Exits::NoticeRank(Participant who, absl::Time now) {
+  if (ranks_.contains(who.process)) return;
+  const int rank = job_.processes.GlobalRank(who);
+  const auto exited = [&](uint64_t earlier) { return job_.life(earlier).exit.has_value(); };
+  const auto held_it = [&](uint64_t earlier) {
+    return job_.processes.GlobalRank({earlier}) == rank;
   };
-  if (!ranks_.empty() && std::ssize(ranks_) >= job_.processes.ranks_seen() &&
-      absl::c_all_of(ranks_, long_gone)) {
+  if (absl::c_all_of(ranks_, exited) && absl::c_any_of(ranks_, held_it)) {
     if (episodes_.open()) {
       Finding past = *episodes_.open();
       past.set_severity(Finding::WARNING);
@@ -130,7 +131,7 @@ void Exits::NoticeRank(uint64_t process, absl::Time now) {
     ranks_.clear();
     started_ = now;
   }
-  ranks_.insert(process);
+  ranks_.insert(who.process);
 }
 
 std::set<Participant> Exits::Gone() const {
@@ -177,11 +178,14 @@ std::set<Participant> Exits::Causes(const std::set<Participant>& gone, const Edg
   for (const Edge* edge : failed) {
     const Life& waiter = life(edge->who);
     const absl::Time failed_at = waiter.failed_wait ? waiter.failed_at : waiter.ended_at;
+    const bool timed_out =
+        waiter.raised && (absl::StrContainsIgnoreCase(waiter.raised->text(), "timed out") ||
+                          absl::StrContainsIgnoreCase(waiter.raised->text(), "timeout"));
     if (!needs.insert(edge->need).second) continue;
     for (const Participant who : AwaitedBy(*edge, job_)) {
       // A rank that its launcher ended after a peer had given up on it was alive until then.
       const bool outlived = life(who).gone() && HowItEnded(life(who)) == End::kTerminated &&
-                            life(who).ended_at > failed_at + kNoticeTime;
+                            (timed_out || life(who).ended_at > failed_at + kNoticeTime);
       if (!outlived) missed.insert(who);
     }
   }
@@ -233,7 +237,7 @@ bool Exits::Survived() const {
   });
 }
 
-bool Exits::Tick(const WaitGraph& graph, absl::Time now) {
+bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time now) {
   const std::set<Participant> gone = Gone();
   if (gone.empty()) {
     episodes_.Withdraw();
@@ -268,7 +272,8 @@ bool Exits::Tick(const WaitGraph& graph, absl::Time now) {
       last_waits.Add(who.process, life.waits[i]);
     }
   }
-  const Edges failed = last_waits.Where([&](const Edge& edge) { return followers.contains(edge.who); });
+  const Edges failed =
+      last_waits.Where([&](const Edge& edge) { return followers.contains(edge.who); });
 
   Finding finding = NewFinding(Finding::RANK_EXITED, Finding::ERROR);
   std::set<Participant> causes = Causes(gone, waiting, failed);
@@ -289,6 +294,17 @@ bool Exits::Tick(const WaitGraph& graph, absl::Time now) {
     stacks_.Show(processes, first.standing->since, job_.processes, finding);
   } else {
     if (causes.empty()) causes = followers;
+    const Edges skipped = unanswered.Where([&](const Edge& edge) {
+      const bool anything_else = !causes.empty() || !job_.life(edge.who.process).gone();
+      for (const Participant who :
+           anything_else ? std::vector<Participant>() : AwaitedBy(edge, job_)) {
+        const Life& life = job_.life(who.process);
+        if (gone.contains(who) && EndedWell(life) && !life.ever_failed && !Survived())
+          causes.insert(who);
+      }
+      return !anything_else && !causes.empty();
+    });
+    unanswered.Show(skipped, finding);
     if (causes.empty()) {
       episodes_.Withdraw();
       return awaited;
@@ -305,9 +321,13 @@ bool Exits::Tick(const WaitGraph& graph, absl::Time now) {
     if (!EndedWell(job_.life(who.process))) shown.insert(who);
   }
   ShowExits(shown, causes, job_, finding);
-  finding.set_retry_can_help(absl::c_any_of(causes, [&](Participant who) {
-    return !job_.life(who.process).raised || HowItEnded(job_.life(who.process)) == End::kFollowed;
-  }) || (causes.empty() && !finding.cycle()));
+  finding.set_retry_can_help(absl::c_any_of(causes,
+                                            [&](Participant who) {
+                                              return !job_.life(who.process).raised ||
+                                                     HowItEnded(job_.life(who.process)) ==
+                                                         End::kFollowed;
+                                            }) ||
+                             (causes.empty() && !finding.cycle()));
   finding.set_leaves_job_running(waiting.empty());
   finding.set_settled(!waiting.empty() || now - first_end >= 2 * kWaitTime);
   if (waiting.empty() && Survived()) {

@@ -32,11 +32,13 @@ class Exits {
   // Ranks that end between these times get no blame.
   void Excuse(absl::Time from, absl::Time until);
 
-  // A process has become a rank. If all before it are gone, the job has been started again.
-  void NoticeRank(uint64_t process, absl::Time now);
+  // If all before it are gone and one of them had its rank, the job has been started again.
+  void NoticeRank(Participant who, absl::Time now);
 
   // `graph` has the live processes' waits. Returns whether one of them is for a rank that is gone.
-  bool Tick(const WaitGraph& graph, absl::Time now);
+  // `unanswered` has calls that some rank left without making, whether or not they were waited for:
+  // the root of a small broadcast, for one, goes on alone.
+  bool Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time now);
 
   // Adds the ranks that ended badly to a finding that explains them.
   void ShowAsConsequences(proto::Finding& finding) const;

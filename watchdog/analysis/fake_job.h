@@ -110,6 +110,25 @@ class FakeJob {
         group.set_connecting(connecting && std::ranges::count(members, rank) > 0);
       });
     }
+    // Waits for the last collective that it made.
+    Ranks& Block() {
+      return Each([&](int rank, proto::Event& event) {
+        proto::Wait& wait = *event.mutable_waits()->add_waits();
+        wait.set_id(++job_.waits_);
+        wait.set_state(proto::Wait::BLOCKED);
+        proto::AwaitedCall& call = *wait.add_calls();
+        call.set_communicator(communicator_);
+        call.set_rank(job_.rank_in_[{rank, communicator_}]);
+        call.set_operation(proto::ALL_REDUCE);
+        call.set_sequence(job_.made_[{rank, communicator_, 0, 0}]);
+      });
+    }
+    Ranks& Unblock() {
+      return Each([](int, proto::Event& event) { event.mutable_waits(); });
+    }
+    Ranks& Send(const proto::Event& given) {
+      return Each([&](int, proto::Event& event) { event = given; });
+    }
     Ranks& Exit() {
       return Each([](int, proto::Event& event) { event.mutable_exited(); });
     }
@@ -153,6 +172,19 @@ class FakeJob {
 
   void Wait(absl::Duration time) { analysis_.Add(proto::Batch(), now_ += time); }
 
+  // Lets time pass as an agent's heartbeats do. Each process that is asked shows one thread.
+  void Run(absl::Duration time, bool answering = true) {
+    for (const absl::Time end = now_ + time; now_ < end;) {
+      Wait(absl::Milliseconds(100));
+      for (const auto& [process, request] : analysis_.TakeStackRequests()) {
+        proto::Event event;
+        event.mutable_stacks()->set_request(request);
+        event.mutable_stacks()->add_threads();
+        if (answering) Send(static_cast<int>(process) - 1, event);
+      }
+    }
+  }
+
   uint64_t Verified(uint64_t communicator = kWorld) {
     for (const auto& [id, sequence] : analysis_.TakeVerified()) verified_[id] = sequence;
     return verified_[communicator];
@@ -182,6 +214,7 @@ class FakeJob {
 
   Analysis analysis_;
   absl::Time now_ = absl::UnixEpoch();
+  uint64_t waits_ = 0;
   std::vector<int64_t> steps_;
   std::map<std::tuple<int, uint64_t, int, int>, uint64_t> made_;
   std::map<std::pair<int, uint64_t>, int> rank_in_;

@@ -32,7 +32,8 @@ void Habits::Add(Participant who, const proto::Call& call) {
 }
 
 void Habits::Forget(uint64_t process) {
-  histories_.erase(histories_.lower_bound({process}), histories_.upper_bound({process, UINT32_MAX}));
+  histories_.erase(histories_.lower_bound({process}),
+                   histories_.upper_bound({process, UINT32_MAX}));
 }
 
 // Whether the calls before `at` have come before, from the start of a step or as a whole turn of a

@@ -41,8 +41,17 @@ absl::Duration Hangs::Idle(const Edge& edge, absl::Time now) const {
 
 void Hangs::Tick(const WaitGraph& graph, const std::set<uint64_t>& members, absl::Time now) {
   CheckContact(now);
-  const auto for_peer = [](const Edge& edge) { return !edge.need->missing.empty(); };
-  for (const Edge* edge : graph.Where(for_peer)) last_kept_waiting_[edge->who.process] = now;
+  std::map<WaitId, absl::Time> incomplete;
+  for (const Edge* edge : graph.Where([](const Edge&) { return true; })) {
+    const WaitId id = {edge->who.process, edge->standing->wait.id()};
+    if (edge->for_peer()) last_kept_waiting_[edge->who.process] = now;
+    if (!edge->need->missing.empty() || edge->need->blind) {
+      incomplete[id] = now;
+    } else {
+      incomplete.insert(last_incomplete_.extract(id));
+    }
+  }
+  last_incomplete_ = std::move(incomplete);
 
   const bool waiting = CheckCycle(graph, now) || CheckChain(graph, now) || CheckStuck(graph, now);
   if (!waiting && waits_.open()) {
@@ -101,10 +110,8 @@ bool Hangs::CheckCycle(const WaitGraph& graph, absl::Time now) {
 
 bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
   const auto lasting = [&](absl::Duration time) {
-    return graph.Where([&](const Edge& edge) {
-      return !edge.need->missing.empty() && edge.standing->wait.state() != proto::Wait::QUEUED &&
-             Idle(edge, now) >= time;
-    });
+    return graph.Where(
+        [&](const Edge& edge) { return edge.for_peer() && Idle(edge, now) >= time; });
   };
   const Edges roots = lasting(patience());
   if (roots.empty()) return false;
@@ -122,8 +129,8 @@ bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
     const bool was_waiting =
         alone && waited != last_kept_waiting_.end() && now - waited->second < patience() / 2;
     const Life& life = job_.life(who.process);
-    return !chain.cycle &&
-           (was_waiting || in_a_call.contains(who) || (!life.exit && life.contact != proto::Contact::HEARD));
+    return !chain.cycle && (was_waiting || in_a_call.contains(who) ||
+                            (!life.exit && life.contact != proto::Contact::HEARD));
   });
   if (chain.far_ends.empty()) {
     return CheckStuck(graph, now) || (waits_.open() && waits_.open()->kind() == Finding::STALL);
@@ -131,7 +138,8 @@ bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
 
   Finding finding = NewFinding(Finding::STALL, Finding::WARNING);
   if (chain.cycle) {
-    std::erase_if(chain.edges, [&](const Edge* edge) { return !chain.far_ends.contains(edge->who); });
+    std::erase_if(chain.edges,
+                  [&](const Edge* edge) { return !chain.far_ends.contains(edge->who); });
     BlameCycle(chain.edges, job_, habits_, finding);
   } else {
     finding.set_basis(Finding::FAR_END);
@@ -147,23 +155,13 @@ bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
 }
 
 bool Hangs::CheckStuck(const WaitGraph& graph, absl::Time now) {
-  // The call has been complete only since its last member made it, or last waited for another.
-  std::map<const Need*, absl::Time> complete_since;
   const auto length = [&](const Edge& edge) {
-    const auto [entry, fresh] = complete_since.try_emplace(edge.need, absl::InfinitePast());
-    for (size_t i = 0; fresh && i < edge.need->present.size(); ++i) {
-      const uint64_t process = edge.need->present[i].process;
-      const auto waited = last_kept_waiting_.find(process);
-      if (waited != last_kept_waiting_.end()) entry->second = std::max(entry->second, waited->second);
-    }
-    const auto own = last_kept_waiting_.find(edge.who.process);
-    return std::min({Idle(edge, now), now - entry->second,
-                     own == last_kept_waiting_.end() ? absl::InfiniteDuration() : now - own->second});
+    const auto last = last_incomplete_.find({edge.who.process, edge.standing->wait.id()});
+    return last == last_incomplete_.end() ? Idle(edge, now)
+                                          : std::min(Idle(edge, now), now - last->second);
   };
-  const Edges stuck = graph.Where([&](const Edge& edge) {
-    return edge.held() && edge.need->missing.empty() && !edge.need->blind &&
-           length(edge) >= patience();
-  });
+  const Edges stuck =
+      graph.Where([&](const Edge& edge) { return edge.held() && length(edge) >= patience(); });
   if (stuck.empty()) return false;
 
   std::set<Participant> members, stopped;
@@ -205,7 +203,8 @@ bool Hangs::CheckProgress(const std::set<uint64_t>& members, absl::Time now) {
       processes.insert(process);
     }
   }
-  if (processes.empty() || now - last < kStallsPerNoProgress * job_.policy.stall_after) return false;
+  if (processes.empty() || now - last < kStallsPerNoProgress * job_.policy.stall_after)
+    return false;
   Finding finding = NewFinding(Finding::NO_PROGRESS, Finding::WARNING);
   Complete(finding, processes, progress_.began(now), now - last, now);
   progress_.Stand(std::move(finding), now);

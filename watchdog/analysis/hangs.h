@@ -52,6 +52,10 @@ class Hangs {
 
   // When each process was last seen to have waited long for a peer.
   std::map<uint64_t, absl::Time> last_kept_waiting_;
+
+  // When each wait last had a call that some member was not known to have started.
+  using WaitId = std::pair<uint64_t, uint64_t>;  // The process's, and the wait's own.
+  std::map<WaitId, absl::Time> last_incomplete_;
 };
 
 }  // namespace rankwatch

@@ -24,11 +24,13 @@ void Life::Progress(absl::Time now) {
 
 void Life::Add(const proto::Waits& current, absl::Time now) {
   std::vector<StandingWait> standing;
-  for (const proto::Wait& wait : current.waits()) standing.push_back({wait, Since(wait, waits, now)});
+  for (const proto::Wait& wait : current.waits())
+    standing.push_back({wait, Since(wait, waits, now)});
   waits = std::move(standing);
 }
 
 void Life::Add(const proto::Wait& failed, absl::Time when) {
+  ever_failed = true;
   if (failed_wait) return;
   failed_wait = {failed, Since(failed, waits, when)};
   failed_at = when;

@@ -23,6 +23,7 @@ struct Life {
   std::optional<absl::Time> last_progress;  // A call, a step, a forward pass or a join.
   uint64_t last_drop = 0;                   // The ordinal of the event.
   bool regrouped = false;
+  bool ever_failed = false;  // It may since have made calls that were not recorded.
 
   // They stay as they last were when the process ends.
   std::vector<StandingWait> waits;

@@ -43,7 +43,8 @@ class Processes {
 
   // The process that holds or is launched as each global rank of a job of `size`. It is a guess,
   // since one launch may hold several jobs. Those that are `preferred` win over others.
-  std::map<int, Participant> GuessRanks(int size, absl::FunctionRef<bool(uint64_t)> preferred) const;
+  std::map<int, Participant> GuessRanks(int size,
+                                        absl::FunctionRef<bool(uint64_t)> preferred) const;
 
   // Whether a launcher started the process as a rank.
   bool Launched(uint64_t process) const;

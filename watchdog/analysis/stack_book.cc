@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 
 namespace rankwatch {
@@ -13,10 +14,12 @@ constexpr absl::Duration kAnswerTime = absl::Seconds(15);
 constexpr int kMaxStacksShown = 16;
 constexpr int kMaxProblemsShown = 4;
 
-// Native frames under a Python one differ from moment to moment, and say less.
+// Native frames under a Python one, and those of the C library, differ from moment to moment, and
+// say less.
 std::string MergeKey(const proto::ThreadStack& thread) {
   std::string key = absl::StrCat(thread.in_child(), thread.activity());
   for (const proto::Site& frame : thread.python().empty() ? thread.native() : thread.python()) {
+    if (absl::StrContains(frame.object(), "/libc.so")) continue;
     absl::StrAppend(&key, "\n", frame.file(), frame.object(), ":", frame.line(), frame.function());
   }
   return key;
@@ -24,7 +27,8 @@ std::string MergeKey(const proto::ThreadStack& thread) {
 
 }  // namespace
 
-bool StackBook::Collect(const std::set<uint64_t>& processes, absl::Time not_before, absl::Time now) {
+bool StackBook::Collect(const std::set<uint64_t>& processes, absl::Time not_before,
+                        absl::Time now) {
   bool complete = true;
   for (const uint64_t process : processes) {
     if (Find(process, not_before) != nullptr) continue;

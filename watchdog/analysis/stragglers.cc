@@ -62,10 +62,12 @@ void Stragglers::Tick(absl::Time now) {
         strictness * std::max(kMinExcessMs, kMinShare * (typical.busy_ms() + typical.waiting_ms));
     Finding finding = NewFinding(Finding::STRAGGLER, Finding::WARNING);
     std::set<Participant> culprits;
-    for (auto slow = ranks.rbegin(); slow->second.busy_ms() - typical.busy_ms() >= limit_ms; ++slow) {
+    for (auto slow = ranks.rbegin(); slow->second.busy_ms() - typical.busy_ms() >= limit_ms;
+         ++slow) {
       if (typical.waiting_ms - slow->second.waiting_ms < limit_ms) continue;
       culprits.insert(slow->first);
-      if (finding.times_size() < kMaxTimesShown) *finding.add_times() = Show(slow->first, slow->second);
+      if (finding.times_size() < kMaxTimesShown)
+        *finding.add_times() = Show(slow->first, slow->second);
     }
     if (culprits.empty()) continue;
     *finding.add_times() = Show(peer, typical);

@@ -45,13 +45,16 @@ bool Precedes(const AwaitedCall& listed, const AwaitedCall& call, int rank) {
          listed.sequence() <= call.sequence();
 }
 
-// The wait on the rank's GPU that keeps its call from starting, if any.
+// The wait on the rank's GPU that keeps its call from starting, if any. A process that has exited
+// takes the call that was running with it too.
 const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
   const auto precedes = [&](const AwaitedCall& listed) { return Precedes(listed, call, rank); };
   for (const StandingWait& standing : life.waits) {
     const proto::Wait& wait = standing.wait;
+    const bool cut_off =
+        wait.state() == proto::Wait::QUEUED || (life.exit && wait.state() == proto::Wait::RUNNING);
     if (absl::c_any_of(wait.behind(), precedes) ||
-        (wait.state() == proto::Wait::QUEUED && absl::c_any_of(wait.calls(), precedes))) {
+        (cut_off && absl::c_any_of(wait.calls(), precedes))) {
       return &standing;
     }
   }
@@ -59,7 +62,9 @@ const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
 }
 
 bool WaitsIn(const Life& life, absl::FunctionRef<bool(const AwaitedCall&)> matches) {
-  const auto in = [&](const StandingWait& each) { return absl::c_any_of(each.wait.calls(), matches); };
+  const auto in = [&](const StandingWait& each) {
+    return absl::c_any_of(each.wait.calls(), matches);
+  };
   return absl::c_any_of(life.waits, in) || (life.failed_wait && in(*life.failed_wait));
 }
 
@@ -79,11 +84,11 @@ void WaitGraph::Add(uint64_t process, const StandingWait& standing) {
       const Life& life = job_.life(process);
       if (communicator->left(call.rank()) && life.live() && !life.failed_wait) continue;
     }
-    const bool own = IsTransfer(call.operation()) ||
-                     (Rooted(call.operation()) && call.rank() == call.peer());
-    const auto [entry, fresh] = needs_.try_emplace({call.communicator(), call.operation(),
-                                                    call.sequence(), own ? call.rank() : -1,
-                                                    call.peer(), call.tag()});
+    const bool own =
+        IsTransfer(call.operation()) || (Rooted(call.operation()) && call.rank() == call.peer());
+    const auto [entry, fresh] =
+        needs_.try_emplace({call.communicator(), call.operation(), call.sequence(),
+                            own ? call.rank() : -1, call.peer(), call.tag()});
     if (fresh) {
       entry->second = communicator == nullptr             ? RendezvousNeed(who)
                       : call.operation() < proto::CONNECT ? CallNeed(*communicator, call)
@@ -117,8 +122,9 @@ Need WaitGraph::CallNeed(const Communicator& communicator, const AwaitedCall& ca
       need.blind = true;
     } else if (!*made) {
       need.missing.push_back({who, certain});
-    } else if (const StandingWait* ahead = life.live() ? Ahead(life, call, rank) : nullptr) {
-      need.missing.push_back({.who = who, .certain = certain, .behind = ahead});
+    } else if (const StandingWait* ahead = Ahead(life, call, rank)) {
+      need.missing.push_back(
+          {.who = who, .certain = certain, .behind = life.exit ? nullptr : ahead});
     } else {
       need.present.push_back(who);
     }
@@ -159,7 +165,9 @@ Need WaitGraph::MeetingNeed(const Communicator& communicator, const AwaitedCall&
 
 Need WaitGraph::RendezvousNeed(Participant who) {
   Need need;
-  const auto connecting = [](const AwaitedCall& call) { return call.operation() == proto::CONNECT; };
+  const auto connecting = [](const AwaitedCall& call) {
+    return call.operation() == proto::CONNECT;
+  };
   for (int rank = 0; rank < job_.processes.world_size(); ++rank) {
     const Missing guess = rank == job_.processes.GlobalRank(who) ? Missing{who} : Guess(rank);
     if (WaitsIn(job_.life(guess.who.process), connecting)) {
@@ -184,9 +192,8 @@ Missing WaitGraph::Expected(const Communicator& communicator, int rank, Particip
 
 Missing WaitGraph::Guess(int global_rank) {
   if (!guesses_) {
-    guesses_ = job_.processes.GuessRanks(job_.processes.world_size(), [&](uint64_t process) {
-      return job_.life(process).live();
-    });
+    guesses_ = job_.processes.GuessRanks(
+        job_.processes.world_size(), [&](uint64_t process) { return job_.life(process).live(); });
   }
   const auto guess = guesses_->find(global_rank);
   const Participant unknown = {0, static_cast<uint32_t>(global_rank)};
@@ -239,8 +246,7 @@ void WaitGraph::Show(const Edges& edges, proto::Finding& finding) const {
 Chain FollowChain(const Edges& roots, const Edges& edges) {
   std::multimap<Participant, const Edge*> leaving;
   for (const Edge* edge : edges) {
-    const auto other = [&](const Missing& missing) { return missing.who != edge->who; };
-    if (absl::c_any_of(edge->need->missing, other)) leaving.emplace(edge->who, edge);
+    if (edge->for_peer()) leaving.emplace(edge->who, edge);
   }
 
   Chain chain;

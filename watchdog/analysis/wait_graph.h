@@ -1,6 +1,7 @@
 #ifndef WATCHDOG_ANALYSIS_WAIT_GRAPH_H_
 #define WATCHDOG_ANALYSIS_WAIT_GRAPH_H_
 
+#include <algorithm>
 #include <deque>
 #include <map>
 #include <set>
@@ -38,6 +39,12 @@ struct Edge {
   const StandingWait* standing;
   const proto::AwaitedCall* call;
   const Need* need;
+
+  // A GPU that has not reached the call is not waiting in it yet.
+  bool for_peer() const {
+    return standing->wait.state() != proto::Wait::QUEUED &&
+           std::ranges::any_of(need->missing, [&](const Missing& each) { return each.who != who; });
+  }
 
   // The lane is known to be held by the call.
   bool held() const {

@@ -72,7 +72,8 @@ proto::Verdict Job::Detach(Listener& listener, absl::Time now) {
   now_ = std::max(now_, now);
   Agent& agent = *attached_.extract(&listener).mapped();
   agent.listener = nullptr;
-  if (!agent.silent) SetContact(agent, agent.ended ? proto::Contact::RELEASED : proto::Contact::LOST);
+  if (!agent.silent)
+    SetContact(agent, agent.ended ? proto::Contact::RELEASED : proto::Contact::LOST);
   analysis_.Tick(now_);
   Announce(nullptr);
 

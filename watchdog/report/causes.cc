@@ -68,7 +68,8 @@ std::string Sentence(int rank, const Note& note, std::string_view when) {
       return absl::StrCat("Rank ", rank, "'s forward pass", when, " did not return ", note.text(),
                           ".");
     case Note::HANDLING:
-      return absl::StrCat("Rank ", rank, " made a call", when, " while handling ", note.text(), ".");
+      return absl::StrCat("Rank ", rank, " made a call", when, " while handling ", note.text(),
+                          ".");
     case Note::SAMPLES:
       return absl::StrCat("Rank ", rank, "'s samples", when, ": ", note.text(), ".");
     default:

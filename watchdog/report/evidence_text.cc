@@ -23,8 +23,12 @@ void AddMore(int count, int shown, std::string_view noun, Page& page) {
 }
 
 std::string WaitPhrase(const proto::ShownWait& wait) {
-  std::string text = RanksDo(wait.ranks(), "waits", "wait");
-  if (!wait.absent().empty()) absl::StrAppend(&text, " for ", RanksPhrase(wait.absent()));
+  const bool presumed = wait.state() == proto::Wait::PRESUMED && !wait.absent().empty();
+  std::string text =
+      presumed ? RanksDo(wait.ranks(), "needs", "need") : RanksDo(wait.ranks(), "waits", "wait");
+  if (!wait.absent().empty()) {
+    absl::StrAppend(&text, presumed ? " " : " for ", RanksPhrase(wait.absent()));
+  }
   if (!wait.not_started().empty()) {
     absl::StrAppend(&text, wait.absent().empty() ? "" : " and", " for the GPU of ",
                     RanksPhrase(wait.not_started()));
@@ -47,7 +51,8 @@ bool InInterpreter(const proto::Site& frame) {
 
 std::string NativePhrase(const proto::Site& frame) {
   if (frame.line() > 0 || frame.function().empty()) return SitePhrase(frame);
-  return absl::StrCat(frame.object().substr(frame.object().rfind('/') + 1), " in ", frame.function());
+  return absl::StrCat(frame.object().substr(frame.object().rfind('/') + 1), " in ",
+                      frame.function());
 }
 
 void AddFrames(const ThreadStack& thread, Page& page) {
@@ -55,8 +60,10 @@ void AddFrames(const ThreadStack& thread, Page& page) {
   for (int i = 0; i < std::min(thread.native_size(), native_limit); ++i) {
     const proto::Site& frame = thread.native(i);
     const bool python_follows = !thread.python().empty();
-    page.Add("      ").Add(NativePhrase(frame), frame.line() > 0 && !python_follows ? kCyan : kDim);
-    page.EndLine();
+    if (frame.function().starts_with("__libc_start") || frame.function() == "start_thread") break;
+    const bool own =
+        frame.line() > 0 && !python_follows && !absl::StrContains(frame.object(), "/libc.so");
+    page.Add("      ").Add(NativePhrase(frame), own ? kCyan : kDim).EndLine();
     if (frame.function() == "main" || (python_follows && InInterpreter(frame))) break;
   }
   int shown = 0, folded = 0;

@@ -1,4 +1,5 @@
-// Lays out what a finding shows of waits, exits, stacks and times. Each adds a paragraph or nothing.
+// Lays out what a finding shows of waits, exits, stacks and times. Each adds a paragraph or
+// nothing.
 
 #ifndef WATCHDOG_REPORT_EVIDENCE_TEXT_H_
 #define WATCHDOG_REPORT_EVIDENCE_TEXT_H_

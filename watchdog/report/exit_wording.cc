@@ -22,7 +22,8 @@ std::string Advice(const proto::ShownExit& exit, bool everywhere) {
       return "every rank must make the same calls before it leaves. Agree on an early stop first:\n"
              "reduce a flag with max on every rank, and let all of them stop on it.";
     case SIGKILL:
-      return "look for the out-of-memory killer in dmesg on that host, and for a memory limit in the\n"
+      return "look for the out-of-memory killer in dmesg on that host, and for a memory limit in "
+             "the\n"
              "scheduler's log. Fewer data loader workers need less memory.";
     case SIGBUS:
       return "a mapped file was cut short or had no room. Check the size of /dev/shm.";
@@ -30,7 +31,8 @@ std::string Advice(const proto::ShownExit& exit, bool everywhere) {
     case SIGABRT:
     case SIGILL:
     case SIGFPE:
-      return "native code crashed. Look at the rank's last output; `ulimit -c unlimited` keeps a core\n"
+      return "native code crashed. Look at the rank's last output; `ulimit -c unlimited` keeps a "
+             "core\n"
              "file, and PYTHONFAULTHANDLER=1 prints Python's line.";
     default:
       return "find what sent the signal: a user, a scheduler, or a limit on the process.";

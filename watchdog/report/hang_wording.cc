@@ -17,7 +17,8 @@ using proto::ThreadStack;
 
 std::vector<int> Waiters(const Finding& finding) {
   std::set<int> ranks;
-  for (const ShownWait& wait : finding.waits()) ranks.insert(wait.ranks().begin(), wait.ranks().end());
+  for (const ShownWait& wait : finding.waits())
+    ranks.insert(wait.ranks().begin(), wait.ranks().end());
   return {ranks.begin(), ranks.end()};
 }
 
@@ -53,7 +54,8 @@ std::string CycleAdvice(const Finding& finding) {
     return "every member must make a new group at the same point in its order of calls.";
   }
   if (AnyWaitsIn(finding, proto::SEND) || AnyWaitsIn(finding, proto::RECV)) {
-    return "a send or receive waits for its other half. Start both together (batch_isend_irecv, or\n"
+    return "a send or receive waits for its other half. Start both together (batch_isend_irecv, "
+           "or\n"
            "ncclGroupStart and ncclGroupEnd), or let every second rank send first.";
   }
   return "use the communicators in the same order on every rank, or start all the calls before\n"
@@ -70,7 +72,8 @@ std::string AbsenceAdvice(const Finding& finding) {
            "at its mounts and at dmesg on that host.";
   }
   if (AnyFrame(finding, "/torch/utils/data/")) {
-    return "a batch is not arriving. Look at the sample that is being read and at its storage. Give\n"
+    return "a batch is not arriving. Look at the sample that is being read and at its storage. "
+           "Give\n"
            "the DataLoader a timeout to turn this into an error.";
   }
   if (AnyFrame(finding, "/torch/nn/parallel/data_parallel.py")) {
@@ -78,7 +81,8 @@ std::string AbsenceAdvice(const Finding& finding) {
            "IOMMU to pass-through, or try NCCL_P2P_DISABLE=1.";
   }
   if (Activity(finding) == ThreadStack::DOING_IO) {
-    return "if the file or connection in the stack is meant to take this long, raise --stall-after.\n"
+    return "if the file or connection in the stack is meant to take this long, raise "
+           "--stall-after.\n"
            "Otherwise check its storage or its server.";
   }
   return "if the work in the stack is meant to take this long, do it before the ranks connect, or\n"
@@ -96,7 +100,8 @@ void ExplainDeadlock(Finding& finding) {
 void ExplainStall(Finding& finding) {
   if (finding.cycle()) {
     finding.set_summary(CyclePhrase(finding));
-    finding.add_explanation("This is a deadlock, unless another thread or stream breaks the cycle.");
+    finding.add_explanation(
+        "This is a deadlock, unless another thread or stream breaks the cycle.");
     finding.set_advice(CycleAdvice(finding));
     return;
   }
@@ -107,14 +112,15 @@ void ExplainStall(Finding& finding) {
     return absl::c_linear_search(wait.not_started(), finding.culprits(0));
   });
   const bool connecting = AnyWaitsIn(finding, proto::CONNECT);
-  finding.set_summary(absl::StrCat(
-      gave_up ? RanksPhrase(waiters) + " gave up after waiting "
-              : RanksDo(waiters, "has waited ", "have waited "),
-      TimePhrase(finding.seconds()), " for ", on_gpu ? "the GPU of " : "",
-      RanksPhrase(finding.culprits()), connecting ? " to join" : "", AtStep(finding)));
+  finding.set_summary(absl::StrCat(gave_up ? RanksPhrase(waiters) + " gave up after waiting "
+                                           : RanksDo(waiters, "has waited ", "have waited "),
+                                   TimePhrase(finding.seconds()), " for ",
+                                   on_gpu ? "the GPU of " : "", RanksPhrase(finding.culprits()),
+                                   connecting ? " to join" : "", AtStep(finding)));
   finding.set_advice(AbsenceAdvice(finding));
   if (on_gpu) {
-    finding.add_explanation("The call has been made there, but earlier work on its stream has not ended.");
+    finding.add_explanation(
+        "The call has been made there, but earlier work on its stream has not ended.");
     finding.set_advice(
         "look for a kernel that never ends, or a stream that waits for another. Check the GPU\n"
         "with nvidia-smi, and for Xid errors in dmesg.");

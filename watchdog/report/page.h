@@ -12,7 +12,7 @@
 namespace rankwatch {
 
 inline constexpr std::string_view kPlain, kBold = "1", kDim = "2", kRed = "1;31", kGreen = "1;32",
-                                   kYellow = "1;33", kCyan = "36";
+                                          kYellow = "1;33", kCyan = "36";
 
 // Collects text, none of which can reach the terminal as a control sequence.
 class Page {

@@ -170,7 +170,8 @@ std::string RenderText(const proto::Report& report, Colour colour) {
   AddTimes(report.times(), page);
   absl::StrAppend(
       &text, page.text(), "Job ", Printable(report.job()),
-      report.attempt() > 0 ? absl::StrCat(", after ", Count(report.attempt(), "restart")) : "", ": ", RenderTotals(report), ".\n",
+      report.attempt() > 0 ? absl::StrCat(", after ", Count(report.attempt(), "restart")) : "",
+      ": ", RenderTotals(report), ".\n",
       "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
       "NCCL that is\nlinked statically or called through dlsym or ctypes.\n");
   return text;

@@ -14,34 +14,37 @@ void ExplainStraggler(Finding& finding) {
   const proto::TimeSplit& peer = *finding.times().rbegin();
   const double loading_ms = slow.loading_ms() - peer.loading_ms();
   const double compute_ms = slow.compute_ms() - peer.compute_ms();
-  finding.set_summary(absl::StrFormat(
-      "%s the others waiting about %.0f ms a step, mostly in %s",
-      RanksDo(finding.culprits(), "keeps", "keep"), loading_ms + compute_ms,
-      loading_ms > compute_ms ? "data loading" : "compute"));
-  finding.add_explanation(absl::StrCat("These are medians of recent steps; rank ", peer.rank(),
-                                       " is a typical peer."));
+  finding.set_summary(absl::StrFormat("%s the others waiting about %.0f ms a step, mostly in %s",
+                                      RanksDo(finding.culprits(), "keeps", "keep"),
+                                      loading_ms + compute_ms,
+                                      loading_ms > compute_ms ? "data loading" : "compute"));
+  finding.add_explanation(
+      absl::StrCat("These are medians of recent steps; rank ", peer.rank(), " is a typical peer."));
   finding.set_advice(
       loading_ms > compute_ms
-          ? "the disk or the CPU is the limit, not the GPU. Check where the rank's data is stored, how\n"
+          ? "the disk or the CPU is the limit, not the GPU. Check where the rank's data is stored, "
+            "how\n"
             "large its samples are, and whether its loader has enough workers and cores."
-          : "check whether the rank gets larger batches, shares its GPU or its cores, or is throttled\n"
+          : "check whether the rank gets larger batches, shares its GPU or its cores, or is "
+            "throttled\n"
             "(nvidia-smi -q -d PERFORMANCE).");
 }
 
 void ExplainNonFinite(Finding& finding) {
-  finding.set_summary(absl::StrCat(RanksPhrase(finding.culprits()), " put NaN or infinity into ",
-                                   finding.subject().empty() ? "a sum over ranks" : finding.subject(),
-                                   AtStep(finding)));
+  finding.set_summary(absl::StrCat(
+      RanksPhrase(finding.culprits()), " put NaN or infinity into ",
+      finding.subject().empty() ? "a sum over ranks" : finding.subject(), AtStep(finding)));
   finding.add_explanation("Every rank then gets it as the result.");
   finding.set_advice(
-      "look at that step's batch: the mean of no elements is NaN. To keep such a value out of what\n"
+      "look at that step's batch: the mean of no elements is NaN. To keep such a value out of "
+      "what\n"
       "is logged, use rankwatch.reduce_dict(values, skip_non_finite=True).");
 }
 
 void ExplainWrongDevice(Finding& finding) {
   if (finding.subject().empty()) {
-    finding.set_summary(absl::StrCat(RanksPhrase(finding.culprits()),
-                                     " of one communicator share a GPU"));
+    finding.set_summary(
+        absl::StrCat(RanksPhrase(finding.culprits()), " of one communicator share a GPU"));
     finding.set_advice(
         "choose each rank's GPU before it connects: torch.cuda.set_device(local_rank), or\n"
         "cudaSetDevice. NCCL refuses two ranks on one GPU.");

@@ -30,7 +30,9 @@ void ExplainBlame(Finding& finding) {
         absl::StrCat(Capitalised(RanksDo(finding.culprits(), "left its", "left their")),
                      " own earlier order of calls."));
   } else if (finding.basis() == Finding::ALL_INVOLVED) {
-    finding.add_explanation(finding.cycle() ? "No earlier order of calls shows which rank is wrong." : "No majority and no earlier order of calls shows which side is right.");
+    finding.add_explanation(
+        finding.cycle() ? "No earlier order of calls shows which rank is wrong."
+                        : "No majority and no earlier order of calls shows which side is right.");
   }
 }
 
@@ -42,7 +44,8 @@ std::string UpdateSentence(const proto::Update& update) {
 
 using Wording = void (*)(Finding&);
 
-// Returns null for a finding that lacks the facts of its kind, or is of a kind from a later release.
+// Returns null for a finding that lacks the facts of its kind, or is of a kind from a later
+// release.
 Wording WordingOf(const Finding& finding) {
   const auto given = [](bool facts, Wording wording) { return facts ? wording : nullptr; };
   switch (finding.kind()) {
@@ -86,7 +89,8 @@ void Explain(proto::Report& report) {
     wording(finding);
     ExplainBlame(finding);
     if (finding.occurrences() > 1) {
-      finding.add_explanation(absl::StrCat("This came ", Count(finding.occurrences(), "time"), "."));
+      finding.add_explanation(
+          absl::StrCat("This came ", Count(finding.occurrences(), "time"), "."));
     }
     const bool first_error =
         &finding == &report.findings(0) && finding.severity() == Finding::ERROR;

@@ -25,6 +25,7 @@ using proto::ThreadStack;
 constexpr absl::Duration kAnswerTime = absl::Milliseconds(1500);
 constexpr int kMaxNativeFrames = 32;
 constexpr int kMaxUnwound = 64;
+constexpr int kAttempts = 8;
 
 bool Ask(journal::Question& question) {
   if (!question.listening) return false;
@@ -84,14 +85,16 @@ class Capture {
     absl::StatusOr<std::vector<ThreadStack>> found = absl::UnavailableError("");
     if (answers_ && Ask(target_.journal->python_question)) {
       const journal::Header& journal = *target_.journal;
-      found = ParsePythonStacks(std::string(
-          journal.python_stacks, std::min<size_t>(journal.python_bytes, sizeof journal.python_stacks)));
+      found = ParsePythonStacks(
+          std::string(journal.python_stacks,
+                      std::min<size_t>(journal.python_bytes, sizeof journal.python_stacks)));
     }
     if (!found.ok() && !RunsPython(target_.pid)) return false;
     if (!found.ok()) found = RunPySpy(tools_.py_spy, target_.pid);
     if (!found.ok()) {
-      problem_ = absl::StrCat("Python's stack, since the process did not answer and py-spy failed (",
-                              found.status().message(), ")");
+      problem_ =
+          absl::StrCat("Python's stack, since the process did not answer and py-spy failed (",
+                       found.status().message(), ")");
       return false;
     }
     for (ThreadStack& python : *found) {
@@ -113,7 +116,8 @@ class Capture {
     thread.mutable_native()->Assign(stack.frames.begin(), stack.frames.end());
     thread.set_inert(Inert(thread, stack.complete, taken ? snapshot_.get() : nullptr, threads_));
     if (thread.native_size() > kMaxNativeFrames) {
-      thread.mutable_native()->DeleteSubrange(kMaxNativeFrames, thread.native_size() - kMaxNativeFrames);
+      thread.mutable_native()->DeleteSubrange(kMaxNativeFrames,
+                                              thread.native_size() - kMaxNativeFrames);
     }
     if (!taken && thread.python().empty() && problem_.empty()) {
       problem_ = "the native stack of a thread that was running, or that may not be traced";
@@ -122,7 +126,11 @@ class Capture {
 
   bool TakeSnapshot(pid_t tid) {
     snapshot_->tid = tid;
-    if (journal::SnapshotBlocked(target_.pid, *snapshot_)) return true;
+    // A thread that polls may wake while it is being read.
+    for (int attempt = 0; attempt < kAttempts; ++attempt) {
+      if (journal::SnapshotBlocked(target_.pid, *snapshot_)) return true;
+      absl::SleepFor(absl::Milliseconds(3));
+    }
     if (!answers_) return false;
     journal::Header& journal = *target_.journal;
     journal.snapshot.tid = tid;

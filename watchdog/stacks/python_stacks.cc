@@ -29,7 +29,9 @@ const Value& Member(const Value& object, std::string_view name) {
   return found == fields.end() ? Value::default_instance() : found->second;
 }
 
-int Number(const Value& value) { return static_cast<int>(std::clamp(value.number_value(), 0.0, 2e9)); }
+int Number(const Value& value) {
+  return static_cast<int>(std::clamp(value.number_value(), 0.0, 2e9));
+}
 
 }  // namespace
 
@@ -45,7 +47,8 @@ absl::StatusOr<std::vector<proto::ThreadStack>> ParsePythonStacks(std::string_vi
     thread.set_name(Printable(Member(entry, "thread_name").string_value()));
     for (const Value& frame : Member(entry, "frames").list_value().values()) {
       const std::string& file = Member(frame, "filename").string_value();
-      if (absl::StrContains(file, "/rankwatch/_hook/") || thread.python_size() == kMaxFrames) continue;
+      if (absl::StrContains(file, "/rankwatch/_hook/") || thread.python_size() == kMaxFrames)
+        continue;
       proto::Site& site = *thread.add_python();
       site.set_file(Printable(file));
       site.set_line(Number(Member(frame, "line")));
@@ -63,8 +66,8 @@ absl::StatusOr<std::vector<proto::ThreadStack>> RunPySpy(const std::string& prog
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
   const std::string number = absl::StrCat(pid);
-  const char* const words[] = {"py-spy", "dump", "--json", "--nonblocking", "--pid", number.c_str(),
-                               nullptr};
+  const char* const words[] = {"py-spy", "dump",         "--json", "--nonblocking",
+                               "--pid",  number.c_str(), nullptr};
   char* const no_variables[] = {nullptr};
   pid_t spy = 0;  // The agent reaps it, with its other children.
   const int error = posix_spawn(&spy, program.c_str(), &actions, nullptr,

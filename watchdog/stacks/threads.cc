@@ -29,18 +29,29 @@ constexpr int kSamples = 5;
 constexpr absl::Duration kSampleInterval = absl::Milliseconds(25);
 constexpr uint64_t kBusyIoBytes = 256 << 10;
 
-constexpr Names kQuietPython = {"/tqdm/", "/rich/", "/logging/handlers.py", "/tensorboard/",
-                                "/tensorboardX/", "/wandb/", "/mlflow/", "/comet_ml/", "/neptune/",
-                                "/clearml/", "/sentry_sdk/", "/torch/utils/data/_utils/pin_memory.py",
-                                "/torch/_inductor/compile_worker/", "/multiprocessing/queues.py",
+constexpr Names kQuietPython = {"/tqdm/",
+                                "/rich/",
+                                "/logging/handlers.py",
+                                "/tensorboard/",
+                                "/tensorboardX/",
+                                "/wandb/",
+                                "/mlflow/",
+                                "/comet_ml/",
+                                "/neptune/",
+                                "/clearml/",
+                                "/sentry_sdk/",
+                                "/torch/utils/data/_utils/pin_memory.py",
+                                "/torch/_inductor/compile_worker/",
+                                "/multiprocessing/queues.py",
                                 "/multiprocessing/resource_sharer.py"};
-constexpr Names kQuietNative = {"/librankwatch", "/libnccl", "/libcuda.", "/libgomp", "/libomp",
-                                "/libiomp", "/libopenblas", "/libmkl", "/libopen-pal", "/libpmix",
-                                "/libevent", "/libucs", "/libibverbs", "/libfabric", "/libtsan",
-                                "/libasan"};
+constexpr Names kQuietNative = {"/librankwatch", "/libnccl",   "/libcuda.",    "/libgomp",
+                                "/libomp",       "/libiomp",   "/libopenblas", "/libmkl",
+                                "/libopen-pal",  "/libpmix",   "/libevent",    "/libucs",
+                                "/libibverbs",   "/libfabric", "/libtsan",     "/libasan"};
 
 bool HasAny(std::string_view text, Names names) {
-  return absl::c_any_of(names, [&](std::string_view name) { return absl::StrContains(text, name); });
+  return absl::c_any_of(names,
+                        [&](std::string_view name) { return absl::StrContains(text, name); });
 }
 
 std::string TaskFile(pid_t pid, pid_t tid, std::string_view name) {
@@ -62,10 +73,10 @@ bool InIoCall(pid_t pid, pid_t tid) {
   int64_t call = -1;
   return absl::SimpleAtoi(line.substr(0, line.find(' ')), &call) &&
          absl::c_linear_search(
-             std::initializer_list<int64_t>{SYS_read, SYS_pread64, SYS_readv, SYS_write, SYS_pwrite64,
-                                            SYS_writev, SYS_open, SYS_openat, SYS_fsync, SYS_fdatasync,
-                                            SYS_flock, SYS_connect, SYS_recvfrom, SYS_recvmsg,
-                                            SYS_sendto, SYS_sendmsg, SYS_sendfile},
+             std::initializer_list<int64_t>{
+                 SYS_read, SYS_pread64, SYS_readv, SYS_write, SYS_pwrite64, SYS_writev, SYS_open,
+                 SYS_openat, SYS_fsync, SYS_fdatasync, SYS_flock, SYS_connect, SYS_recvfrom,
+                 SYS_recvmsg, SYS_sendto, SYS_sendmsg, SYS_sendfile},
              call);
 }
 
@@ -124,8 +135,8 @@ bool BlocksSignals(pid_t pid, pid_t tid) {
   return Field(TaskFile(pid, tid, "status"), "SigBlk:", 16) >> 33 != 0;
 }
 
-bool Inert(const ThreadStack& thread, bool stack_is_complete, const journal::ThreadSnapshot* snapshot,
-           const std::vector<ThreadStack>& threads) {
+bool Inert(const ThreadStack& thread, bool stack_is_complete,
+           const journal::ThreadSnapshot* snapshot, const std::vector<ThreadStack>& threads) {
   // futex(address, operation, value, timeout). A join waits on the id of the other thread.
   const bool waits_for_good =
       snapshot != nullptr && snapshot->system_call == SYS_futex && snapshot->arguments[3] == 0;

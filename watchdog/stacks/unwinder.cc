@@ -1,13 +1,10 @@
 #include "watchdog/stacks/unwinder.h"
 
-#include <cxxabi.h>
 #include <elfutils/libdwfl.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <cstring>
 #include <iterator>
-#include <memory>
 
 #include "absl/strings/match.h"
 #include "proto/printable.h"
@@ -21,35 +18,26 @@ using journal::ThreadSnapshot;
 constexpr size_t kMaxFrames = 256;
 constexpr int kMaxGuesses = 32;
 
-// Only what is in the object itself: the standard search would ask a debuginfod server.
-int NoDebugFile(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, const char*, GElf_Word,
-                char**) {
-  return -1;
-}
-
-std::string Demangled(const char* symbol) {
-  const std::unique_ptr<char, decltype(&std::free)> name(
-      abi::__cxa_demangle(symbol, nullptr, nullptr, nullptr), std::free);
-  const std::string_view plain = symbol;
-  return name != nullptr ? ShortName(name.get()) : std::string(plain.substr(0, plain.find('@')));
-}
-
 }  // namespace
 
 bool InRuntime(const proto::Site& frame) {
   return std::ranges::any_of(
-      std::initializer_list<const char*>{"/libc.so", "/libc-2", "/libpthread", "/libstdc++", "[vdso"},
+      std::initializer_list<const char*>{"/libc.so", "/libc-2", "/libpthread", "/libstdc++",
+                                         "[vdso"},
       [&](const char* name) { return absl::StrContains(frame.object(), name); });
 }
 
 Unwinder::Unwinder(pid_t pid) {
   static constexpr Dwfl_Callbacks kFiles = {.find_elf = dwfl_linux_proc_find_elf,
-                                            .find_debuginfo = NoDebugFile};
+                                            .find_debuginfo = dwfl_standard_find_debuginfo};
   static constexpr Dwfl_Thread_Callbacks kThreads = {
       .next_thread = [](Dwfl*, void*, void**) -> pid_t { return 0; },
-      .get_thread = [](Dwfl*, pid_t, void* self, void** thread) { return (*thread = self) != nullptr; },
-      .memory_read = [](Dwfl*, Dwarf_Addr address, Dwarf_Word* word,
-                        void* self) { return static_cast<Unwinder*>(self)->ReadWord(address, *word); },
+      .get_thread = [](Dwfl*, pid_t, void* self,
+                       void** thread) { return (*thread = self) != nullptr; },
+      .memory_read =
+          [](Dwfl*, Dwarf_Addr address, Dwarf_Word* word, void* self) {
+            return static_cast<Unwinder*>(self)->ReadWord(address, *word);
+          },
       .set_initial_registers =
           [](Dwfl_Thread* thread, void* argument) {
             const auto& self = *static_cast<Unwinder*>(argument);
@@ -93,10 +81,12 @@ NativeStack Unwinder::Unwind(const ThreadSnapshot& snapshot) {
   uint64_t slot = snapshot.registers[ThreadSnapshot::kStackPointer], saved = 0, caller = 0;
   for (int guesses = 0; guesses < kMaxGuesses && ReadWord(slot + 8, caller); slot += 8) {
     ReadWord(slot, saved);
-    const bool links = saved <= UINT16_MAX || (saved > slot && saved - slot < sizeof snapshot.stack);
+    const bool links =
+        saved <= UINT16_MAX || (saved > slot && saved - slot < sizeof snapshot.stack);
     if (!links || dwfl_addrmodule(dwfl_, caller) == nullptr) continue;
     ++guesses;
-    if (NativeStack guess = Walk(slot); guess.complete && guess.frames.size() > plain.frames.size()) {
+    if (NativeStack guess = Walk(slot);
+        guess.complete && guess.frames.size() > plain.frames.size()) {
       return guess;
     }
   }
@@ -140,15 +130,7 @@ const proto::Site& Unwinder::Describe(uint64_t address) {
   site.set_object(Printable(
       dwfl_module_info(module, nullptr, &start, nullptr, nullptr, nullptr, nullptr, nullptr)));
   site.set_offset(address - start);
-  if (const char* symbol = dwfl_module_addrname(module, address)) {
-    site.set_function(Printable(Demangled(symbol)));
-  }
-  int number = 0;
-  Dwfl_Line* line = dwfl_module_getsrc(module, address);
-  if (const char* file = dwfl_lineinfo(line, nullptr, &number, nullptr, nullptr, nullptr)) {
-    site.set_file(Printable(file));
-    site.set_line(number);
-  }
+  Symbolise(module, address, site);
   return site;
 }
 

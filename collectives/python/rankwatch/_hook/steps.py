@@ -83,7 +83,9 @@ class Steps:
 
     def is_gradient(self, address: int) -> bool:
         return any(
-            parameter.grad is not None and parameter.grad.layout == torch.strided and parameter.grad.data_ptr() == address
+            parameter.grad is not None
+            and parameter.grad.layout == torch.strided
+            and parameter.grad.data_ptr() == address
             for model in self.models.values()
             for _, parameter in _parameters(model)
         )

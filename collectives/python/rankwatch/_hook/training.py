@@ -18,7 +18,6 @@ from rankwatch import _labels
 from rankwatch._hook import calls, exits, groups, loading, recorder, routes, stacks, steps, values
 from rankwatch._hook.guard import capturing, compiling, guarded, in_backward, never_compiled, stands_for
 
-
 PROGRESS_SECONDS = 0.1
 
 

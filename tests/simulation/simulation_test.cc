@@ -1,0 +1,46 @@
+#include <set>
+#include <string>
+#include <vector>
+
+#include "gtest/gtest.h"
+#include "tests/simulation/trial.h"
+
+namespace rankwatch::simulation {
+namespace {
+
+TEST(Simulation, CorrectJobsGetNoError) {
+  int warned = 0;
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    const Trial trial = RunTrial(seed, /*faulty=*/false, /*delivery=*/0);
+    EXPECT_EQ(trial.complaint, "") << "seed " << seed;
+    warned += !trial.report.findings().empty();
+  }
+  // Otherwise the jobs never came near to looking wrong.
+  EXPECT_GT(warned, 100);
+}
+
+TEST(Simulation, EachFaultIsNamedWithItsCulprit) {
+  std::set<std::string> planted;
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    const Trial trial = RunTrial(seed, /*faulty=*/true, /*delivery=*/0);
+    EXPECT_EQ(trial.complaint, "") << "seed " << seed << ", " << trial.fault->name;
+    planted.insert(trial.fault->name);
+  }
+  EXPECT_EQ(planted.size(), 16);
+}
+
+TEST(Simulation, VerdictDoesNotDependOnTheOrderOfArrival) {
+  for (uint64_t seed = 1000; seed < 1300; ++seed) {
+    std::set<std::pair<int, std::vector<int>>> verdicts;
+    for (uint64_t delivery = 0; delivery < 4; ++delivery) {
+      const Trial trial = RunTrial(seed, /*faulty=*/true, delivery);
+      ASSERT_FALSE(trial.report.findings().empty()) << "seed " << seed;
+      const proto::Finding& finding = trial.report.findings(0);
+      verdicts.insert({finding.kind(), {finding.culprits().begin(), finding.culprits().end()}});
+    }
+    EXPECT_EQ(verdicts.size(), 1) << "seed " << seed;
+  }
+}
+
+}  // namespace
+}  // namespace rankwatch::simulation

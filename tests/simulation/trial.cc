@@ -1,0 +1,96 @@
+#include "tests/simulation/trial.h"
+
+#include <algorithm>
+#include <list>
+#include <numeric>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "tests/simulation/network.h"
+
+namespace rankwatch::simulation {
+namespace {
+
+using proto::Finding;
+
+constexpr int kTickMs = 20, kLimitMs = 60'000;
+constexpr uint64_t kStallAfterNs = 3'000'000'000, kTimeoutNs = 6'000'000'000;
+
+bool Stops(const Finding& finding) {
+  return finding.severity() == Finding::ERROR && !finding.leaves_job_running();
+}
+
+// Sets `closed_a_gate` if any report on the way had an error that stops a job.
+proto::Report Watch(const Plan& plan, bool faulty, Random& random, bool& closed_a_gate) {
+  proto::Hello hello;
+  hello.set_stall_after_ns(kStallAfterNs);
+  if (faulty) {
+    hello.set_timeout_ns(kTimeoutNs);
+    hello.add_escalated(Finding::NO_PROGRESS);
+  }
+  Job job(hello);
+  Ranks ranks(plan);
+  std::list<Node> nodes;
+  const int size = static_cast<int>(plan.ranks.size()), per_node = random.Between(1, size);
+  for (int first = 0; first < size; first += per_node) {
+    std::vector<int> own(std::min(per_node, size - first));
+    std::iota(own.begin(), own.end(), first);
+    hello.set_agent(first + 1);
+    nodes.emplace_back(own, hello, job, ranks, random);
+  }
+  for (int now_ms = 0; now_ms < kLimitMs; now_ms += kTickMs) {
+    ranks.Run(now_ms);
+    for (Node& node : nodes) {
+      if (node.done()) continue;
+      node.Run(now_ms);
+      const auto& findings = node.report().findings();
+      const auto fatal = std::ranges::find_if(findings, Stops);
+      closed_a_gate |= fatal != findings.end();
+      if ((fatal != findings.end() && fatal->settled() && !node.done()) ||
+          std::ranges::all_of(nodes, &Node::done)) {
+        return node.report();
+      }
+    }
+  }
+  proto::Report report = nodes.front().report();
+  report.add_unchecked("the simulated job never ended");
+  closed_a_gate = true;
+  return report;
+}
+
+std::string Judge(const Fault& fault, const proto::Report& report) {
+  if (report.findings().empty() || report.findings(0).severity() != Finding::ERROR)
+    return "no error";
+  const Finding& finding = report.findings(0);
+  const bool right = fault.can_be_told
+                         ? std::ranges::equal(finding.culprits(), fault.culprits)
+                         : std::ranges::count(finding.culprits(), fault.culprits[0]) > 0;
+  if (finding.kind() == fault.kind && right) return "";
+  return absl::StrCat(
+      Finding::Kind_Name(finding.kind()), " blames [", absl::StrJoin(finding.culprits(), ","),
+      "], not ", Finding::Kind_Name(fault.kind), " [", absl::StrJoin(fault.culprits, ","), "]");
+}
+
+}  // namespace
+
+Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery) {
+  Random random(2 * seed + faulty);
+  Plan plan = GeneratePlan(random);
+  Trial trial;
+  faulty ? void(trial.fault = PlantFault(plan, random)) : AddDistractions(plan, random);
+  // Records lost at a fault, or in the step that it is judged by, would take its proof with them.
+  if (random.OneIn(4)) LoseRecords(plan, faulty ? trial.fault->step - 1 : plan.steps + 1, random);
+
+  Random network(seed << 8 ^ delivery);
+  bool closed_a_gate = false;
+  trial.report = Watch(plan, faulty, network, closed_a_gate);
+  if (faulty) {
+    trial.complaint = Judge(*trial.fault, trial.report);
+  } else if (closed_a_gate ||
+             std::ranges::count(trial.report.findings(), Finding::ERROR, &Finding::severity) > 0) {
+    trial.complaint = "an error in a correct job";
+  }
+  return trial;
+}
+
+}  // namespace rankwatch::simulation

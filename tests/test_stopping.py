@@ -1,0 +1,83 @@
+"""A stop loses nothing, and some jobs are not to be stopped."""
+
+import json
+import signal
+
+import pytest
+
+from tests.harness import ROOT, STOPPED
+
+JOB = ROOT / "tests/jobs/waiting.py"
+SAVING = ["all_reduce:1", "all_reduce:2", "save"]
+
+
+def test_checkpoint_is_finished_first(shell, program):
+    job = shell.start_watching(program("scripted"), *SAVING, flags=["--grace=1h"], RELEASE="go")
+    job.wait_for("model.tmp to be written")
+    job.release().error("SIZE_MISMATCH", [0, 1])
+    assert (shell.folder / "model").exists()
+
+
+def test_checkpoint_that_outlasts_the_grace_is_named(shell, program):
+    result = shell.watch(program("scripted"), *SAVING, flags=["--grace=0.2"], RELEASE="never")
+    assert result.status == STOPPED
+    assert "model.tmp was still being written" in result.stderr
+
+
+def test_ranks_get_sigterm_after_a_wait_and_not_after_a_mismatch(shell, program):
+    trap = f"trap:{signal.SIGTERM:d}"
+    waited = shell.watch(program("scripted"), "all_reduce", f"{trap} pause", flags=["--timeout=1s"])
+    waited.error("STALL", [1])
+    assert waited.stdout == "got the signal\n"
+    mismatched = shell.watch(program("scripted"), f"{trap} all_reduce:1 pause", f"{trap} all_reduce:2 pause")
+    assert (mismatched.status, mismatched.stdout) == (STOPPED, "")
+
+
+def test_job_that_shrinks_around_a_dead_rank_is_left_running(shell, program):
+    survivor = "all_reduce shrink:2 all_reduce wait all_reduce say"
+    command = ["sh", "-c", '"$@" || true', "sh", program("scripted"), survivor, survivor, "all_reduce signal:9"]
+    job = shell.start_watching(*command, RELEASE="go")
+    job.wait_for("[RANK_EXITED]")
+    result = job.release()
+    assert result.warning("RANK_EXITED", [2])["resolved"]
+    assert result.stdout.count("got here") == 2
+
+
+def test_job_that_a_script_starts_again_ends_with_its_own_status(shell, program):
+    script = '"$0" signal:9 signal:9; until grep -qs RANK_EXITED out/report.txt; do sleep .1; done; "$0" gather gather'
+    assert shell.watch("sh", "-c", script, program("scripted")).warning("RANK_EXITED", [])["resolved"]
+
+
+def test_process_that_cannot_be_killed_is_reported_and_run_returns(shell, program):
+    deaf = program("no_kill", "-shared", "-fPIC")
+    calls = ["all_reduce:1 wait", "all_reduce:2 wait"]
+    result = shell.start_watching(program("scripted"), *calls, LD_PRELOAD=deaf, RELEASE="never").finish()
+    result.error("SIZE_MISMATCH", [0, 1])
+    assert len(shell.processes()) == 3
+    assert all(f"process {pid}, which could not be killed" in result.text for pid in shell.processes())
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])
+def test_preempted_job_gets_its_signal_its_time_and_no_blame(shell, python, name):
+    job = shell.start_watching(python, JOB, "preempted", SIGNAL=name)
+    job.wait_for("training", count=2)
+    job.process.send_signal(getattr(signal, name))
+    result = job.finish()
+    assert (result.status, result.findings, result.report["stopped"]) == (3, [], False), result.stderr
+    assert (shell.folder / "saved.pt").exists()
+
+
+def torchrun(python, restarts):
+    launcher = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    return [*launcher, "--nproc-per-node=2", f"--max-restarts={restarts}", ROOT / "tests/jobs/restarted.py"]
+
+
+def test_each_attempt_is_analysed_apart_and_the_restart_goes_ahead(shell, python):
+    result = shell.watch(*torchrun(python, 2), GLOO_SOCKET_IFNAME="lo")
+    assert result.healthy() == 2
+    assert (result.report["attempt"], result.stdout.count("finished")) == (2, 2)
+    earlier = [json.loads((result.out / name / "report.json").read_text()) for name in ("previous/1", "previous")]
+    assert [(report["findings"][0]["kind"], report["stopped"]) for report in earlier] == [
+        ("REDUCE_OP_MISMATCH", True),
+        ("RANK_EXITED", False),
+    ]

@@ -1,0 +1,56 @@
+"""Runs the C++ tests, and those of the commands that need no PyTorch, in sanitized builds."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tools.dev import bazel
+from tools.dev.environments import ROOT, environment
+from tools.dev.install import install
+
+SANITIZERS = {"address": "address,undefined", "thread": "thread"}
+TESTS = ["nccl_programs", "nccl_waits", "analyze", "coordinator", "stopping"]
+
+# These run Python or a shell with the library preloaded, preload something else, or look at how
+# the plain build is linked. A sanitizer's runtime must be a program's first library.
+LEFT_OUT = (
+    "needs_only_libc loaded_privately without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
+    "gpu turned_off in_kernel"
+)
+
+
+def sanitize(name: str | None) -> int:
+    failed = [each for each in ([name] if name else SANITIZERS) if not _passes(each)]
+    print(f"sanitize: {', '.join(failed)} found problems" if failed else "sanitize: clean")
+    return int(bool(failed))
+
+
+def _passes(name: str) -> bool:
+    flags = [f"--config={name}"]
+    # The packaged gRPC and Protobuf synchronise in ways that ThreadSanitizer cannot see.
+    options = {"TSAN_OPTIONS": "ignore_noninstrumented_modules=1", "ASAN_OPTIONS": "", "UBSAN_OPTIONS": ""}
+    variables = [f"--test_env={variable}={value}" for variable, value in options.items()]
+    # The simulation has one thread.
+    targets = ["//...", *(["-//tests/simulation/..."] if name == "thread" else [])]
+    units_passed = bazel.run("test", "--keep_going", *flags, *variables, "--", *targets).returncode == 0
+
+    with tempfile.TemporaryDirectory(prefix="rankwatch-sanitize-") as scratch:
+        prefix = Path(scratch, "prefix")
+        install(prefix, flags)
+        env = {
+            **os.environ,
+            **{variable: f"{value}:log_path={scratch}/finding" for variable, value in options.items()},
+            "LD_LIBRARY_PATH": str(prefix / "lib/rankwatch/deps"),
+            "TEST_PREFIX": str(prefix),
+            "TEST_CFLAGS": f"-fsanitize={SANITIZERS[name]}",
+        }
+        pytest = [environment("build") / "bin/python", "-m", "pytest", f"--basetemp={scratch}/tmp"]
+        pytest += ["-k", " and ".join(f"not {word}" for word in LEFT_OUT.split())]
+        status = subprocess.run([*pytest, *(f"tests/test_{each}.py" for each in TESTS)], cwd=ROOT, env=env, check=False)
+        findings = sorted(Path(scratch).glob("finding.*"))
+        for finding in findings[:10]:
+            print(finding.read_text(errors="replace"))
+    return units_passed and status.returncode == 0 and not findings
