@@ -38,7 +38,7 @@ TEST(Simulation, VerdictDoesNotDependOnTheOrderOfArrival) {
       const proto::Finding& finding = trial.report.findings(0);
       verdicts.insert({finding.kind(), {finding.culprits().begin(), finding.culprits().end()}});
     }
-    EXPECT_EQ(verdicts.size(), 1) << "seed " << seed;
+    EXPECT_EQ(verdicts.size(), 1) << "seed " << seed << testing::PrintToString(verdicts);
   }
 }
 

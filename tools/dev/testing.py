@@ -6,6 +6,7 @@ import os
 import subprocess
 import tempfile
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,19 +25,28 @@ def test(pytest_args: list[str]) -> int:
         tally += _count([logs / target[2:].replace(":", "/") / "test.xml" for target in targets], status)
 
     with tempfile.TemporaryDirectory(prefix="rankwatch-test-") as scratch:
-        prefix, results = Path(scratch, "prefix"), Path(scratch, "results.xml")
+        prefix = Path(scratch, "prefix")
         install(prefix)
-        env = environment("build")
-        status = subprocess.run(
-            [env / "bin/python", "-m", "pytest", f"--junitxml={results}", f"--basetemp={scratch}/tmp", *pytest_args],
-            cwd=ROOT,
-            env={**os.environ, "TEST_PREFIX": str(prefix)},
-            check=False,
-        ).returncode
-        tally += _count([results], status)
+        # Many tests spend their time waiting for a finding, so two halves run side by side.
+        halves = [pytest_args] if pytest_args else [["-k", "test_pytorch"], ["-k", "not test_pytorch"]]
+        with ThreadPoolExecutor() as pool:
+            runs = [pool.submit(_pytest, args, prefix, Path(scratch, str(i))) for i, args in enumerate(halves)]
+        for run in runs:
+            tally += run.result()
 
     print(f"{tally['passed']} passed, {tally['failed']} failed")
     return int(tally["failed"] > 0)
+
+
+def _pytest(args: list[str], prefix: Path, folder: Path) -> Counter[str]:
+    results = folder.with_suffix(".xml")
+    status = subprocess.run(
+        [environment("build") / "bin/python", "-m", "pytest", f"--junitxml={results}", f"--basetemp={folder}", *args],
+        cwd=ROOT,
+        env={**os.environ, "TEST_PREFIX": str(prefix)},
+        check=False,
+    ).returncode
+    return _count([results], status)
 
 
 def _count(reports: list[Path], status: int) -> Counter[str]:

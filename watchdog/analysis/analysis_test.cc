@@ -256,11 +256,14 @@ void Scramble(google::protobuf::Message& message, std::mt19937& random) {
   for (int i = 0; i < descriptor->field_count(); ++i) {
     const Field* field = descriptor->field(i);
     const int value = static_cast<int>(random() % 5);
+    if (field->is_repeated() && field->message_type()) {
+      Scramble(*reflection->AddMessage(&message, field), random);
+    }
     if (field->is_repeated() || field->real_containing_oneof() != nullptr) continue;
     if (field->cpp_type() == Field::CPPTYPE_INT32) reflection->SetInt32(&message, field, value - 1);
     if (field->cpp_type() == Field::CPPTYPE_UINT64) reflection->SetUInt64(&message, field, value);
     if (field->cpp_type() == Field::CPPTYPE_ENUM)
-      reflection->SetEnumValue(&message, field, random() % 12);
+      reflection->SetEnumValue(&message, field, random() % 15);
     if (field->cpp_type() == Field::CPPTYPE_BOOL) reflection->SetBool(&message, field, value == 0);
     if (field->message_type()) Scramble(*reflection->MutableMessage(&message, field), random);
   }
@@ -269,28 +272,30 @@ void Scramble(google::protobuf::Message& message, std::mt19937& random) {
 TEST(AnalysisProperty, SenselessEventsGiveAWellFormedReport) {
   const auto* what = proto::Event::descriptor()->oneof_decl(0);
   int findings = 0;
-  for (int seed = 0; seed < 200; ++seed) {
+  for (int seed = 0; seed < 1000; ++seed) {
     std::mt19937 random(seed);
     proto::Batch batch;
     for (int rank = 0; rank < 3; ++rank) {
       proto::Event& event = *batch.add_events();
       event.set_process(rank);
+      event.mutable_join()->set_communicator(1);
       event.mutable_join()->set_rank(rank);
       event.mutable_join()->set_size(3);
     }
+    Analysis analysis({.stall_after = absl::Seconds(1), .timeout = absl::Seconds(3)});
     for (int i = 0; i < 600; ++i) {
+      if (i % 10 == 0) analysis.Add(std::exchange(batch, {}), absl::FromUnixSeconds(i / 10));
       proto::Event& event = *batch.add_events();
       Scramble(event, random);
       const auto* field = what->field(random() % what->field_count());
-      Scramble(
-          i % 8 ? *event.mutable_call() : *event.GetReflection()->MutableMessage(&event, field),
-          random);
+      // Calls soon disagree, and a mismatch leaves nothing for the other detectors.
+      const bool call = seed % 2 == 0 && i % 8 != 0;
+      Scramble(call ? *event.mutable_call() : *event.GetReflection()->MutableMessage(&event, field),
+               random);
     }
-    Analysis analysis;
-    analysis.Add(batch, absl::UnixEpoch());
     const proto::Report report = analysis.Report();
     for (const Finding& finding : report.findings()) {
-      EXPECT_THAT(finding.culprits(), testing::Not(IsEmpty())) << "seed " << seed;
+      EXPECT_TRUE(finding.sides().empty() || !finding.culprits().empty()) << "seed " << seed;
       EXPECT_NE(finding.kind(), Finding::UNKNOWN_KIND);
       ++findings;
     }

@@ -21,7 +21,8 @@ struct Cycle {
   };
   State state;
   Edges edges;
-  absl::Time since;  // When its last wait began.
+  absl::Time since;     // When its last wait began.
+  bool closed = false;  // Every rank that it waits for is in it.
 };
 
 // Finds a cycle of lanes that each cannot go on before the next. The processes' stacks show whether

@@ -5,6 +5,7 @@
 
 #include "absl/algorithm/container.h"
 #include "watchdog/analysis/deadlock.h"
+#include "watchdog/analysis/divergence.h"
 #include "watchdog/analysis/exits.h"
 
 namespace rankwatch {
@@ -103,7 +104,14 @@ bool Hangs::CheckCycle(const WaitGraph& graph, absl::Time now) {
     if (!proven) processes.insert(edge->who.process);
   }
   Complete(finding, processes, cycle->since + kFreshness, idle, now);
-  finding.set_detection_ms(absl::ToDoubleMilliseconds(waits_.began(now) - cycle->since));
+  if (proven) {
+    const bool again = waits_.open() && waits_.open()->kind() == Finding::DEADLOCK;
+    if (!again) proven_at_ = now;
+    // Ranks that the cycle waits for may be about to show that they are in it.
+    finding.set_settled(cycle->closed || now - proven_at_ >= kSettleTime);
+    finding.set_detection_ms(again ? waits_.open()->detection_ms()
+                                   : absl::ToDoubleMilliseconds(now - cycle->since));
+  }
   StandWait(std::move(finding), cycle->edges, now);
   return true;
 }

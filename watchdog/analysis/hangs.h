@@ -49,6 +49,7 @@ class Hangs {
   StackBook& stacks_;
   Episodes waits_, progress_, contact_;
   std::set<uint64_t> waiters_;  // The processes of the open episode of `waits_`.
+  absl::Time proven_at_;        // Of a deadlock.
 
   // When each process was last seen to have waited long for a peer.
   std::map<uint64_t, absl::Time> last_kept_waiting_;

@@ -74,7 +74,7 @@ void WaitGraph::Add(uint64_t process, const StandingWait& standing) {
   for (const AwaitedCall& call : standing.wait.calls()) {
     const Communicator* communicator = job_.find(call.communicator());
     Participant who = {process};
-    if (call.communicator() != 0) {
+    if (communicator != nullptr || call.communicator() != 0) {
       if (communicator == nullptr || call.rank() < 0 || call.rank() >= communicator->size() ||
           !communicator->who(call.rank()) || communicator->who(call.rank())->process != process) {
         continue;

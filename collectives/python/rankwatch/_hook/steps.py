@@ -82,13 +82,8 @@ class Steps:
         recorder.before_update()
 
     def is_gradient(self, address: int) -> bool:
-        return any(
-            parameter.grad is not None
-            and parameter.grad.layout == torch.strided
-            and parameter.grad.data_ptr() == address
-            for model in self.models.values()
-            for _, parameter in _parameters(model)
-        )
+        gradients = (parameter.grad for model in self.models.values() for _, parameter in _parameters(model))
+        return any(each is not None and not each.is_sparse and each.data_ptr() == address for each in gradients)
 
     @never_compiled
     def explicit_step(self) -> None:
