@@ -1,6 +1,7 @@
 """Hangs in C programs on the host transport, in which no two calls disagree."""
 
 import itertools
+import platform
 import signal
 import socket
 
@@ -120,6 +121,12 @@ def test_rank_that_is_gone_stops_the_peers_that_wait_for_it(shell, program, word
     assert how in result.error("RANK_EXITED", [1])["summary"]
     assert result.report["stopped"]
     assert how in shell.run("rankwatch", "analyze", "out").stdout
+
+
+@pytest.mark.skipif([int(n) for n in platform.release().split(".")[:2]] < [6, 16], reason="the kernel keeps no status")
+def test_signal_of_a_rank_that_was_collected_before_the_agent_saw_it(shell, program):
+    job = shell.start_watching("sh", "-c", 'kill -STOP $PPID; "$0" signal:9; kill -CONT $PPID', program("scripted"))
+    assert "killed by SIGKILL" in job.finish().error("RANK_EXITED", [])["summary"]
 
 
 def test_job_in_which_nothing_moves(shell, program):

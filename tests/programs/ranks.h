@@ -21,9 +21,13 @@
 static inline int ForkRanks(int size, ncclUniqueId* id) {
   MUST(ncclGetUniqueId(id));
   setvbuf(stdout, NULL, _IOLBF, 0);
+  pid_t children[64];
   for (int rank = 0; rank < size; ++rank) {
-    if (fork() == 0) return rank;
+    if ((children[rank] = fork()) == 0) return rank;
   }
+  /* As under torchrun, a rank that has ended is not collected at once. */
+  siginfo_t ended;
+  for (int rank = 0; rank < size; ++rank) waitid(P_PID, children[rank], &ended, WEXITED | WNOWAIT);
   int failed = 0;
   for (int status = 0; wait(&status) > 0;) failed |= status;
   exit(failed != 0);

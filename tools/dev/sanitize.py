@@ -18,7 +18,7 @@ TESTS = ["nccl_programs", "nccl_waits", "analyze", "coordinator", "stopping"]
 # the plain build is linked. A sanitizer's runtime must be a program's first library.
 LEFT_OUT = (
     "needs_only_libc loaded_privately without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
-    "gpu turned_off in_kernel"
+    "gpu turned_off in_kernel was_collected"
 )
 
 
@@ -33,9 +33,9 @@ def _passes(name: str) -> bool:
     # The packaged gRPC and Protobuf synchronise in ways that ThreadSanitizer cannot see.
     options = {"TSAN_OPTIONS": "ignore_noninstrumented_modules=1", "ASAN_OPTIONS": "", "UBSAN_OPTIONS": ""}
     variables = [f"--test_env={variable}={value}" for variable, value in options.items()]
-    # The simulation has one thread.
-    targets = ["//...", *(["-//tests/simulation/..."] if name == "thread" else [])]
-    units_passed = bazel.run("test", "--keep_going", *flags, *variables, "--", *targets).returncode == 0
+    # The other unit tests have one thread.
+    targets = ["//collectives/...", "//watchdog/trace/..."] if name == "thread" else ["//..."]
+    units_passed = bazel.run("test", "--keep_going", *flags, *variables, *targets).returncode == 0
 
     with tempfile.TemporaryDirectory(prefix="rankwatch-sanitize-") as scratch:
         prefix = Path(scratch, "prefix")

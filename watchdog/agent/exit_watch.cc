@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@ namespace {
 
 // From the kernel's headers, which are newer than the ones that this is built with.
 constexpr long kPidfdOpen = 434;
+constexpr int kPeerPidfd = 77;
 constexpr uint64_t kPidfdInfoExit = 1 << 3;
 struct PidfdInfo {
   uint64_t mask;
@@ -21,10 +23,18 @@ struct PidfdInfo {
 };
 constexpr unsigned long kPidfdGetInfo = _IOWR(0xff, 11, PidfdInfo);
 
+// Since Linux 6.16, the socket gives one even for a process that has been collected.
+Descriptor PidfdOf(pid_t pid, const Descriptor& connection) {
+  int fd = -1;
+  socklen_t bytes = sizeof fd;
+  const bool given = getsockopt(connection.get(), SOL_SOCKET, kPeerPidfd, &fd, &bytes) == 0;
+  return Descriptor(given ? fd : static_cast<int>(syscall(kPidfdOpen, pid, 0)));
+}
+
 }  // namespace
 
-ExitWatch::ExitWatch(pid_t pid)
-    : pidfd_(static_cast<int>(syscall(kPidfdOpen, pid, 0))), process_(ProcessId::Of(pid)) {}
+ExitWatch::ExitWatch(pid_t pid, const Descriptor& connection)
+    : pidfd_(PidfdOf(pid, connection)), process_(ProcessId::Of(pid)) {}
 
 std::optional<proto::Exit> ExitWatch::Check() const {
   pollfd ended = {pidfd_.get(), POLLIN};

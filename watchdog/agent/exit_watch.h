@@ -14,9 +14,10 @@ namespace rankwatch {
 // Learns when and how a process ends that is not this one's child.
 class ExitWatch {
  public:
-  explicit ExitWatch(pid_t pid);
+  // `connection` is a socket that the process made.
+  ExitWatch(pid_t pid, const Descriptor& connection);
 
-  // Absent if the process had ended already.
+  // Absent if the process had been collected already.
   const std::optional<ProcessId>& process() const { return process_; }
 
   // Readable once the process has ended. It is -1 before Linux 5.3.

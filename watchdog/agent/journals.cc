@@ -69,8 +69,7 @@ void Journals::Accept() {
   std::erase_if(connections_, [&](const Descriptor& connection) {
     const Descriptor memory(journal::ReceiveJournal(connection.get()));
     if (!memory.valid()) return errno != EAGAIN;
-    const pid_t pid = journal::PeerOfSameUser(connection.get());
-    if (auto process = WatchedProcess::Open(memory, pid, first_id_ + count_)) {
+    if (auto process = WatchedProcess::Open(memory, connection, first_id_ + count_)) {
       // The newcomer may be taking the rank of a process that has only just ended.
       NoticeExits();
       ++count_;

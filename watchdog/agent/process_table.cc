@@ -45,7 +45,7 @@ std::optional<Stat> ReadStat(pid_t pid) {
 
 std::optional<ProcessId> ProcessId::Of(pid_t pid) {
   const std::optional<Stat> stat = ReadStat(pid);
-  return stat && !stat->ended ? std::optional(stat->id) : std::nullopt;
+  return stat ? std::optional(stat->id) : std::nullopt;
 }
 
 pid_t ProcessId::Parent() const {
@@ -70,7 +70,10 @@ std::optional<int> ProcessId::ZombieStatus() const {
   return stat && stat->id == *this ? stat->status : std::nullopt;
 }
 
-bool ProcessId::Running() const { return Of(pid) == *this; }
+bool ProcessId::Running() const {
+  const std::optional<Stat> stat = ReadStat(pid);
+  return stat && stat->id == *this && !stat->ended;
+}
 
 void ProcessId::Signal(int signal) const {
   if (Running()) kill(pid, signal);

@@ -16,7 +16,7 @@ struct ProcessId {
   pid_t pid;
   uint64_t start_ticks;
 
-  // Returns nothing if no such process is running.
+  // Returns nothing if there is no such process, not even one that has ended.
   static std::optional<ProcessId> Of(pid_t pid);
 
   bool Running() const;

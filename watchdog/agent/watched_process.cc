@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "collectives/journal/channel.h"
 #include "proto/printable.h"
 
 namespace rankwatch {
@@ -18,8 +19,8 @@ constexpr int kMaxEntriesPerRead = 4096;
 
 }  // namespace
 
-std::unique_ptr<WatchedProcess> WatchedProcess::Open(const Descriptor& journal, pid_t pid,
-                                                     uint64_t id) {
+std::unique_ptr<WatchedProcess> WatchedProcess::Open(const Descriptor& journal,
+                                                     const Descriptor& connection, uint64_t id) {
   // Memory that could shrink would raise SIGBUS here.
   const int seals = fcntl(journal.get(), F_GET_SEALS);
   struct stat file = {};
@@ -32,12 +33,16 @@ std::unique_ptr<WatchedProcess> WatchedProcess::Open(const Descriptor& journal, 
   std::optional<journal::Reader> reader = journal::Reader::Open(memory, file.st_size);
   if (!reader) return nullptr;
   return std::unique_ptr<WatchedProcess>(
-      new WatchedProcess(std::move(header), *std::move(reader), pid, id));
+      new WatchedProcess(std::move(header), *std::move(reader), connection, id));
 }
 
 WatchedProcess::WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader,
-                               pid_t pid, uint64_t id)
-    : header_(std::move(header)), reader_(std::move(reader)), pid_(pid), id_(id), watch_(pid) {}
+                               const Descriptor& connection, uint64_t id)
+    : header_(std::move(header)),
+      reader_(std::move(reader)),
+      pid_(journal::PeerOfSameUser(connection.get())),
+      id_(id),
+      watch_(pid_, connection) {}
 
 WatchedProcess::~WatchedProcess() {
   header_->speaks = false;

@@ -22,7 +22,8 @@ class WatchedProcess {
   using Verified = google::protobuf::Map<uint64_t, uint64_t>;
 
   // `id` names the process in events. Returns null if the descriptor is not a journal.
-  static std::unique_ptr<WatchedProcess> Open(const Descriptor& journal, pid_t pid, uint64_t id);
+  static std::unique_ptr<WatchedProcess> Open(const Descriptor& journal,
+                                              const Descriptor& connection, uint64_t id);
   WatchedProcess(const WatchedProcess&) = delete;
   WatchedProcess& operator=(const WatchedProcess&) = delete;
   ~WatchedProcess();
@@ -51,8 +52,8 @@ class WatchedProcess {
   const std::shared_ptr<journal::Header>& header() const { return header_; }
 
  private:
-  WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader, pid_t pid,
-                 uint64_t id);
+  WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader,
+                 const Descriptor& connection, uint64_t id);
   proto::Event& Append(std::vector<proto::Event>& events, uint64_t time_ns,
                        proto::Event event = {});
   void AppendWaits(const std::vector<journal::Wait>& waits, uint64_t now_ns,

@@ -122,12 +122,15 @@ std::optional<Cycle> FindCycle(const WaitGraph& graph, const JobContext& job, St
     needs.insert(edge->need);
   }
   // A rank that has made a call looks as if its GPU had started it, until its waits are heard of.
-  const auto on_host = [](const Edge* edge) { return edge->standing->wait.state() == proto::Wait::BLOCKED; };
-  cycle.closed = absl::c_all_of(cycle.edges, on_host) && absl::c_all_of(needs, [&](const Need* need) {
-    return !need->blind && absl::c_all_of(need->missing, [&](const Missing& each) {
-      return ranks.contains(each.who);
-    });
-  });
+  const auto on_host = [](const Edge* edge) {
+    return edge->standing->wait.state() == proto::Wait::BLOCKED;
+  };
+  cycle.closed =
+      absl::c_all_of(cycle.edges, on_host) && absl::c_all_of(needs, [&](const Need* need) {
+        return !need->blind && absl::c_all_of(need->missing, [&](const Missing& each) {
+          return ranks.contains(each.who);
+        });
+      });
   return cycle;
 }
 
