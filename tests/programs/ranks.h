@@ -23,7 +23,8 @@ static inline int ForkRanks(int size, ncclUniqueId* id) {
   setvbuf(stdout, NULL, _IOLBF, 0);
   pid_t children[64];
   for (int rank = 0; rank < size; ++rank) {
-    if ((children[rank] = fork()) == 0) return rank;
+    children[rank] = fork();
+    if (children[rank] == 0) return rank;
   }
   /* As under torchrun, a rank that has ended is not collected at once. */
   siginfo_t ended;

@@ -119,8 +119,11 @@ bool Ranks::Begin(int index, const Action& action) {
     }
     case Action::kWork:
     case Action::kKernel:
-      action.kind == Action::kKernel&& plan_.on_gpu ? rank.stream.push_back(task({}, action.ms))
-                                                    : void(rank.task = task({}, action.ms));
+      if (action.kind == Action::kKernel && plan_.on_gpu) {
+        rank.stream.push_back(task({}, action.ms));
+      } else {
+        rank.task = task({}, action.ms);
+      }
       return true;
     case Action::kCall:
     case Action::kStart: {
@@ -130,8 +133,11 @@ bool Ranks::Begin(int index, const Action& action) {
         return true;
       }
       Start(calls);
-      action.kind == Action::kCall ? void(rank.task = task(std::move(calls), 0))
-                                   : rank.started.push_back(calls[0]);
+      if (action.kind == Action::kCall) {
+        rank.task = task(std::move(calls), 0);
+      } else {
+        rank.started.push_back(calls[0]);
+      }
       return true;
     }
     case Action::kFinish:

@@ -77,7 +77,11 @@ Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery) {
   Random random(2 * seed + faulty);
   Plan plan = GeneratePlan(random);
   Trial trial;
-  faulty ? void(trial.fault = PlantFault(plan, random)) : AddDistractions(plan, random);
+  if (faulty) {
+    trial.fault = PlantFault(plan, random);
+  } else {
+    AddDistractions(plan, random);
+  }
   // Records lost at a fault, or in the step that it is judged by, would take its proof with them.
   if (random.OneIn(4)) LoseRecords(plan, faulty ? trial.fault->step - 1 : plan.steps + 1, random);
 

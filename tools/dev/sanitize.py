@@ -47,7 +47,7 @@ def _passes(name: str) -> bool:
             "TEST_PREFIX": str(prefix),
             "TEST_CFLAGS": f"-fsanitize={SANITIZERS[name]}",
         }
-        pytest = [environment("build") / "bin/python", "-m", "pytest", f"--basetemp={scratch}/tmp"]
+        pytest = [str(environment("build") / "bin/python"), "-m", "pytest", f"--basetemp={scratch}/tmp"]
         pytest += ["-k", " and ".join(f"not {word}" for word in LEFT_OUT.split())]
         status = subprocess.run([*pytest, *(f"tests/test_{each}.py" for each in TESTS)], cwd=ROOT, env=env, check=False)
         findings = sorted(Path(scratch).glob("finding.*"))

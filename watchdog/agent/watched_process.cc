@@ -58,7 +58,9 @@ proto::Event& WatchedProcess::Append(std::vector<proto::Event>& events, uint64_t
 }
 
 void WatchedProcess::NoticeExit(uint64_t now_ns) {
-  if (exit_ || !(exit_ = watch_.Check())) return;
+  if (exit_) return;
+  exit_ = watch_.Check();
+  if (!exit_) return;
   exit_ns_ = now_ns;
   const int status = header_->exit_status - 1;
   if (!exit_->has_status() && exit_->signal() == 0 && status >= 0) exit_->set_status(status);

@@ -53,8 +53,11 @@ Edges Knot(Edges edges, const JobContext& job, const std::set<uint64_t>& free) {
       if (!needs.insert(edge->need).second) continue;
       for (const Missing& missing : edge->need->missing) {
         if (!holds(missing)) continue;
-        missing.behind != nullptr ? void(lanes.insert(missing.behind))
-                                  : void(processes.insert(missing.who.process));
+        if (missing.behind != nullptr) {
+          lanes.insert(missing.behind);
+        } else {
+          processes.insert(missing.who.process);
+        }
       }
     }
     dropped =

@@ -237,6 +237,40 @@ bool Exits::Survived() const {
   });
 }
 
+void Exits::DescribeGivingUp(const WaitGraph& last_waits, const Edges& gave_up,
+                             Finding& finding) const {
+  const Chain chain = FollowChain(gave_up, last_waits.Where([](const Edge&) { return true; }));
+  finding.set_kind(Finding::STALL);
+  finding.set_cycle(chain.cycle);
+  finding.set_basis(chain.cycle ? Finding::ALL_INVOLVED : Finding::FAR_END);
+  Blame(chain.far_ends, job_.processes, finding);
+  last_waits.Show(chain.edges, finding);
+  const Edge& first = *gave_up.front();
+  finding.set_seconds(
+      absl::ToDoubleSeconds(job_.life(first.who.process).ended_at - first.standing->since));
+  std::set<uint64_t> processes;
+  for (const Participant who : chain.far_ends) processes.insert(who.process);
+  stacks_.Show(processes, first.standing->since, job_.processes, finding);
+}
+
+std::set<Participant> Exits::DescribeSkipping(const WaitGraph& unanswered,
+                                              const std::set<Participant>& gone,
+                                              Finding& finding) const {
+  std::set<Participant> skippers;
+  if (Survived()) return skippers;
+  const auto caller_gone = [&](const Edge& edge) { return job_.life(edge.who.process).gone(); };
+  for (const Edge* edge : unanswered.Where(caller_gone)) {
+    for (const Participant who : AwaitedBy(*edge, job_)) {
+      const Life& life = job_.life(who.process);
+      if (gone.contains(who) && EndedWell(life) && !life.ever_failed) skippers.insert(who);
+    }
+    if (skippers.empty()) continue;
+    unanswered.Show({edge}, finding);
+    break;
+  }
+  return skippers;
+}
+
 bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time now) {
   const std::set<Participant> gone = Gone();
   if (gone.empty()) {
@@ -280,31 +314,10 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
   Edges gave_up = failed;
   std::erase_if(gave_up, [](const Edge* edge) { return edge->need->missing.empty(); });
   if (causes.empty() && !gave_up.empty()) {
-    const Chain chain = FollowChain(gave_up, last_waits.Where([](const Edge&) { return true; }));
-    finding.set_kind(Finding::STALL);
-    finding.set_cycle(chain.cycle);
-    finding.set_basis(chain.cycle ? Finding::ALL_INVOLVED : Finding::FAR_END);
-    Blame(chain.far_ends, job_.processes, finding);
-    last_waits.Show(chain.edges, finding);
-    const Edge& first = *gave_up.front();
-    finding.set_seconds(
-        absl::ToDoubleSeconds(job_.life(first.who.process).ended_at - first.standing->since));
-    std::set<uint64_t> processes;
-    for (const Participant who : chain.far_ends) processes.insert(who.process);
-    stacks_.Show(processes, first.standing->since, job_.processes, finding);
+    DescribeGivingUp(last_waits, gave_up, finding);
   } else {
     if (causes.empty()) causes = followers;
-    const Edges skipped = unanswered.Where([&](const Edge& edge) {
-      const bool anything_else = !causes.empty() || !job_.life(edge.who.process).gone();
-      for (const Participant who :
-           anything_else ? std::vector<Participant>() : AwaitedBy(edge, job_)) {
-        const Life& life = job_.life(who.process);
-        if (gone.contains(who) && EndedWell(life) && !life.ever_failed && !Survived())
-          causes.insert(who);
-      }
-      return !anything_else && !causes.empty();
-    });
-    unanswered.Show(skipped, finding);
+    if (causes.empty()) causes = DescribeSkipping(unanswered, gone, finding);
     if (causes.empty()) {
       episodes_.Withdraw();
       return awaited;
@@ -321,13 +334,10 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
     if (!EndedWell(job_.life(who.process))) shown.insert(who);
   }
   ShowExits(shown, causes, job_, finding);
-  finding.set_retry_can_help(absl::c_any_of(causes,
-                                            [&](Participant who) {
-                                              return !job_.life(who.process).raised ||
-                                                     HowItEnded(job_.life(who.process)) ==
-                                                         End::kFollowed;
-                                            }) ||
-                             (causes.empty() && !finding.cycle()));
+  const auto by_chance = [&](Participant who) {
+    return !job_.life(who.process).raised || followers.contains(who);
+  };
+  finding.set_retry_can_help(causes.empty() ? !finding.cycle() : absl::c_any_of(causes, by_chance));
   finding.set_leaves_job_running(waiting.empty());
   finding.set_settled(!waiting.empty() || now - first_end >= 2 * kWaitTime);
   if (waiting.empty() && Survived()) {

@@ -53,6 +53,13 @@ class Exits {
   std::set<Participant> Causes(const std::set<Participant>& gone, const Edges& waiting,
                                const Edges& failed) const;
   bool Survived() const;
+  void DescribeGivingUp(const WaitGraph& last_waits, const Edges& gave_up,
+                        proto::Finding& finding) const;
+
+  // Returns the ranks that ended well, but without a call that their peers made.
+  std::set<Participant> DescribeSkipping(const WaitGraph& unanswered,
+                                         const std::set<Participant>& gone,
+                                         proto::Finding& finding) const;
 
   const JobContext& job_;
   const StackBook& stacks_;

@@ -18,6 +18,7 @@ constexpr double kMinExcessMs = 20, kMinShare = 0.25;
 template <typename Range, typename Field>
 double Median(const Range& range, Field field) {
   std::vector<double> values;
+  values.reserve(range.size());
   for (const auto& each : range) values.push_back(std::invoke(field, each));
   const auto middle = values.begin() + (values.size() - 1) / 2;
   std::ranges::nth_element(values, middle);

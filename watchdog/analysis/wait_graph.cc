@@ -145,19 +145,17 @@ Need WaitGraph::MeetingNeed(const Communicator& communicator, const AwaitedCall&
   };
   for (int rank = 0; rank < communicator.size(); ++rank) {
     const std::optional<Participant>& who = communicator.who(rank);
-    if (who && !job_.life(who->process).exit &&
-        job_.life(who->process).contact != proto::Contact::HEARD) {
-      need.blind = true;
-    } else if (who && (call.operation() == proto::CONNECT ||
-                       WaitsIn(job_.life(who->process), same_split))) {
-      need.present.push_back(*who);
-    } else if (call.operation() == proto::CONNECT) {
+    const Life& life = job_.life(who ? who->process : 0);
+    const bool connecting = call.operation() == proto::CONNECT;
+    if (!who && connecting) {
       need.missing.push_back(Expected(communicator, rank, waiter));
-    } else if (who) {
+    } else if (!who || (!life.exit && life.contact != proto::Contact::HEARD)) {
+      need.blind = true;
+    } else if (connecting || WaitsIn(life, same_split)) {
+      need.present.push_back(*who);
+    } else {
       // A split leaves no record, so the rank may be past it. Nothing here is proof.
       need.missing.push_back({.who = *who, .guessed = true});
-    } else {
-      need.blind = true;
     }
   }
   return need;

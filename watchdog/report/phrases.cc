@@ -140,7 +140,7 @@ std::string SitePhrase(const proto::Site& site) {
 }
 
 std::string TimePhrase(double seconds) {
-  if (seconds < 120) return absl::StrFormat(seconds < 1 ? "%.1f s" : "%.0f s", seconds);
+  if (seconds < 120) return absl::StrFormat("%.*f s", seconds < 1 ? 1 : 0, seconds);
   return seconds < 7200 ? absl::StrFormat("%.0f min", seconds / 60)
                         : absl::StrFormat("%.1f h", seconds / 3600);
 }

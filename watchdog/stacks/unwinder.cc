@@ -73,7 +73,7 @@ bool Unwinder::ReadWord(uint64_t address, uint64_t& word) const {
 NativeStack Unwinder::Unwind(const ThreadSnapshot& snapshot) {
   if (dwfl_ == nullptr) return {};
   snapshot_ = &snapshot;
-  const NativeStack plain = Walk(0);
+  NativeStack plain = Walk(0);
   if (plain.complete || snapshot.all_registers != 0) return plain;
 
   // /proc does not give the frame pointer, which code built with one needs. It points at a saved
