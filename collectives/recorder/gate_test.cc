@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <future>
 #include <memory>
 
@@ -29,7 +30,10 @@ class GateTest : public testing::Test {
     bell_ = journal::ListenForBell(session_->settings.agent);
     member_ = Join(*session_, /*communicator=*/1, /*rank=*/0, /*size=*/2, /*local_rank=*/0);
   }
-  ~GateTest() override { close(bell_); }
+  ~GateTest() override {
+    close(bell_);
+    for (const Member& member : session_->members) std::free(member.transfers);
+  }
 
   void AllReduce() {
     Await(*session_, member_, RecordCall(*session_, {.member = member_, .operation = kAllReduce}));

@@ -107,8 +107,13 @@ bool Hangs::CheckCycle(const WaitGraph& graph, absl::Time now) {
   if (proven) {
     const bool again = waits_.open() && waits_.open()->kind() == Finding::DEADLOCK;
     if (!again) proven_at_ = now;
-    // Ranks that the cycle waits for may be about to show that they are in it.
-    finding.set_settled(cycle->closed || now - proven_at_ >= kSettleTime);
+    // Ranks that the cycle waits for may be about to show that they are in it. One
+    // that was silent a moment ago has dropped out of it, until its wait has stood again.
+    const bool unsteady = absl::c_any_of(job_.lives, [&](const auto& entry) {
+      const Life& life = entry.second;
+      return life.contact == proto::Contact::LOST || now - life.lost_at <= kCycleTime;
+    });
+    finding.set_settled(cycle->closed || now - proven_at_ >= (unsteady ? 2 : 1) * kSettleTime);
     finding.set_detection_ms(again ? waits_.open()->detection_ms()
                                    : absl::ToDoubleMilliseconds(now - cycle->since));
   }
