@@ -29,6 +29,14 @@ TEST(Simulation, EachFaultIsNamedWithItsCulprit) {
   EXPECT_EQ(planted.size(), 16);
 }
 
+// A killed rank heard of after its terminated peers, a rank that left before its peers were heard
+// of, and a gap in a rank's earlier order.
+TEST(Simulation, RareDeliveriesGiveTheRightCulprit) {
+  for (const uint64_t seed : {8712, 44536, 86285}) {
+    EXPECT_EQ(RunTrial(seed, /*faulty=*/true, /*delivery=*/0).complaint, "") << "seed " << seed;
+  }
+}
+
 TEST(Simulation, VerdictDoesNotDependOnTheOrderOfArrival) {
   for (uint64_t seed = 1000; seed < 1300; ++seed) {
     std::set<std::pair<int, std::vector<int>>> verdicts;

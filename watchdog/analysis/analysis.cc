@@ -112,6 +112,7 @@ void Analysis::Add(const Event& event, const Proof& proof) {
     case Event::kDropped:
       dropped_ += event.dropped().records();
       job_.lives[process].last_drop = proof.ordinal;
+      for (const Participant who : job_.processes.RanksOf(process)) habits_.NoticeGap(who);
       return;
     case Event::kWaits:
       return job_.lives[process].Add(event.waits(), proof.now);

@@ -196,6 +196,8 @@ bool Communicator::Settle(Sequence& sequence, absl::Time now) {
 }
 
 bool Communicator::Tick(absl::Time now) {
+  // The others may be heard of only after the first has come and gone, and get as long to join.
+  if (!first_call_ && present_ == 0) first_call_ = now;
   if (!gave_up_on_absent_ && first_call_ && now - *first_call_ >= kJoinTime) {
     gave_up_on_absent_ = true;
     for (int rank = 0; rank < size(); ++rank) {
@@ -217,8 +219,7 @@ uint64_t Communicator::pending() const {
 
 bool Communicator::finished() const {
   const bool all_came = absl::c_all_of(members_, [](const Member& m) { return m.who.has_value(); });
-  return present_ == 0 && (all_came || gave_up_on_absent_ || !first_call_) &&
-         collectives_.divergences.empty() &&
+  return present_ == 0 && (all_came || gave_up_on_absent_) && collectives_.divergences.empty() &&
          absl::c_all_of(transfers_, [](const auto& t) { return t.second.divergences.empty(); });
 }
 

@@ -202,8 +202,9 @@ std::set<Participant> Exits::Causes(const std::set<Participant>& gone, const Edg
   std::optional<std::tuple<int, absl::Time, Participant>> first;
   for (const Participant who : gone) {
     const End end = HowItEnded(life(who));
+    // A launcher kills a rank that has ignored its SIGTERM for a while.
     const bool finished_off = life(who).exit && life(who).exit->signal() == SIGKILL &&
-                              life(who).ended_at > first_terminated + kMoment;
+                              life(who).ended_at > first_terminated + kWaitTime;
     int grade = 0;
     if (end == End::kFollowed) {
       if (!waiting.empty() && missed.contains(who)) grade = 3;

@@ -23,6 +23,7 @@ void Habits::Add(Participant who, const proto::Call& call) {
   History& history = histories_[who];
   std::vector<Entry>& entries = history.entries;
   if (entries.size() >= 2 * kKept) entries.erase(entries.begin(), entries.end() - kKept);
+  if (std::exchange(history.after_gap, false)) history.step = call.step();
   if (std::exchange(history.step, call.step()) != call.step()) entries.push_back({});
   const proto::Signature& signature = call.signature();
   const auto what = static_cast<uint32_t>(absl::HashOf(call.communicator(), signature.operation(),

@@ -17,6 +17,9 @@ class Habits {
   void Add(Participant who, const proto::Call& call);
   void Forget(uint64_t process);
 
+  // An order with a gap in it would pass for one that the rank has had.
+  void NoticeGap(Participant who) { histories_[who] = {.after_gap = true}; }
+
   // Of ranks that are each stuck at a call, those that left their own earlier order on the way
   // there. Empty if that sets none of them apart.
   std::set<Participant> Strays(const std::map<Participant, const proto::AwaitedCall*>& stuck) const;
@@ -31,6 +34,7 @@ class Habits {
   struct History {
     std::vector<Entry> entries;
     int64_t step = -1;
+    bool after_gap = false;  // The next call may not be the first of its step.
   };
 
   static bool Strayed(const History& history, size_t at);
