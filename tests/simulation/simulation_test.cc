@@ -30,9 +30,9 @@ TEST(Simulation, EachFaultIsNamedWithItsCulprit) {
 }
 
 // A killed rank heard of after its terminated peers, a rank that left before its peers were heard
-// of, and a gap in a rank's earlier order.
+// of, and gaps at either end of a step.
 TEST(Simulation, RareDeliveriesGiveTheRightCulprit) {
-  for (const uint64_t seed : {8712, 44536, 86285}) {
+  for (const uint64_t seed : {8712, 44536, 86285, 4602}) {
     EXPECT_EQ(RunTrial(seed, /*faulty=*/true, /*delivery=*/0).complaint, "") << "seed " << seed;
   }
 }

@@ -264,7 +264,10 @@ void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {
   if (mark.kind() == proto::Mark::STEP) {
     const auto rank = thread_ranks_.find({proof.process, mark.thread()});
     const Participant who = {proof.process, rank == thread_ranks_.end() ? 0 : rank->second};
-    if (job_.processes.Knows(who)) stragglers_.Add(who, mark);
+    if (job_.processes.Knows(who)) {
+      stragglers_.Add(who, mark);
+      habits_.NoticeStep(who);
+    }
   }
   gate_timeouts_ += mark.kind() == proto::Mark::GATE_TIMED_OUT;
   const bool checked = mark.kind() == proto::Mark::CHECKED_UPDATE;

@@ -19,6 +19,7 @@ class Habits {
 
   // An order with a gap in it would pass for one that the rank has had.
   void NoticeGap(Participant who) { histories_[who] = {.after_gap = true}; }
+  void NoticeStep(Participant who) { histories_[who].after_gap = false; }
 
   // Of ranks that are each stuck at a call, those that left their own earlier order on the way
   // there. Empty if that sets none of them apart.
