@@ -19,11 +19,8 @@ using recorder::Session;
 constexpr useconds_t kPollIntervalUs = 20'000;
 
 bool SameChannel(const Awaited& a, const Awaited& b) {
-  const auto transfer = [](const Awaited& call) {
-    return call.operation == recorder::kSend || call.operation == recorder::kReceive;
-  };
-  return a.member == b.member &&
-         (transfer(a) || transfer(b) ? a.operation == b.operation && a.peer == b.peer : true);
+  const bool transfer = recorder::IsTransfer(a.operation) || recorder::IsTransfer(b.operation);
+  return a.member == b.member && (!transfer || (a.operation == b.operation && a.peer == b.peer));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ void Record(Session& session, std::span<const Call> calls) {
       continue;
     runs = true;
     Launch::Get().Add(recorder::AwaitedCall(call, sequence), stream, call.site, /*own=*/true);
-    if (call.operation != recorder::kSend && call.operation != recorder::kReceive) {
+    if (!recorder::IsTransfer(call.operation)) {
       recorder::Await(session, call.member, sequence);
     }
   }

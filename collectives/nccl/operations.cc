@@ -40,7 +40,7 @@ bool Refused(const Arguments& args, int size) {
 }
 
 recorder::Call ToCall(const Arguments& args) {
-  const bool transfer = args.operation == recorder::kSend || args.operation == recorder::kReceive;
+  const bool transfer = recorder::IsTransfer(args.operation);
   // The journal numbers types and reductions as NCCL does, plus one. Handles of custom reductions
   // differ between ranks, so they all become one kind.
   return {

@@ -22,7 +22,7 @@ Member* Find(Session& session, MemberId id) {
 }
 
 uint64_t NextSequence(Member& member, const Call& call) {
-  if (call.operation != kSend && call.operation != kReceive) {
+  if (!IsTransfer(call.operation)) {
     return call.discarded ? member.collectives + 1 : ++member.collectives;
   }
   if (call.peer < 0 || call.peer >= member.size) return 0;

@@ -22,6 +22,8 @@ enum Operation : uint8_t {
   kSplit,
 };
 
+constexpr bool IsTransfer(uint8_t operation) { return operation == kSend || operation == kReceive; }
+
 enum WaitState : uint32_t {
   kPresumed,
   kBlocked,

@@ -41,6 +41,12 @@ std::optional<Stat> ReadStat(pid_t pid) {
   return stat;
 }
 
+// Nothing if the pid has passed to another process.
+std::optional<Stat> StatOf(const ProcessId& process) {
+  const std::optional<Stat> stat = ReadStat(process.pid);
+  return stat && stat->id == process ? stat : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<ProcessId> ProcessId::Of(pid_t pid) {
@@ -49,8 +55,8 @@ std::optional<ProcessId> ProcessId::Of(pid_t pid) {
 }
 
 pid_t ProcessId::Parent() const {
-  const std::optional<Stat> stat = ReadStat(pid);
-  return stat && stat->id == *this && !stat->ended ? stat->parent : 0;
+  const std::optional<Stat> stat = StatOf(*this);
+  return stat && !stat->ended ? stat->parent : 0;
 }
 
 std::map<int, std::string> ProcessId::OpenFiles() const {
@@ -66,13 +72,13 @@ std::map<int, std::string> ProcessId::OpenFiles() const {
 }
 
 std::optional<int> ProcessId::ZombieStatus() const {
-  const std::optional<Stat> stat = ReadStat(pid);
-  return stat && stat->id == *this ? stat->status : std::nullopt;
+  const std::optional<Stat> stat = StatOf(*this);
+  return stat ? stat->status : std::nullopt;
 }
 
 bool ProcessId::Running() const {
-  const std::optional<Stat> stat = ReadStat(pid);
-  return stat && stat->id == *this && !stat->ended;
+  const std::optional<Stat> stat = StatOf(*this);
+  return stat && !stat->ended;
 }
 
 void ProcessId::Signal(int signal) const {

@@ -30,7 +30,7 @@ proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definition
   proto::ShownCall shown;
   shown.set_sequence(call.sequence());
   *shown.mutable_signature() = call.signature();
-  if (HasRoot(call.signature()) || IsTransfer(call.signature())) {
+  if (HasRoot(call.signature().operation()) || IsTransfer(call.signature())) {
     shown.mutable_signature()->set_peer(global(call.signature().peer()));
   }
   shown.set_key(definitions.key(call.key()));

@@ -249,9 +249,7 @@ void Exits::DescribeGivingUp(const WaitGraph& last_waits, const Edges& gave_up,
   const Edge& first = *gave_up.front();
   finding.set_seconds(
       absl::ToDoubleSeconds(job_.life(first.who.process).ended_at - first.standing->since));
-  std::set<uint64_t> processes;
-  for (const Participant who : chain.far_ends) processes.insert(who.process);
-  stacks_.Show(processes, first.standing->since, job_.processes, finding);
+  stacks_.Show(ProcessesOf(chain.far_ends), first.standing->since, job_.processes, finding);
 }
 
 std::set<Participant> Exits::DescribeSkipping(const WaitGraph& unanswered,

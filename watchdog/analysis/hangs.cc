@@ -18,12 +18,6 @@ constexpr int kStallsPerNoProgress = 4;
 // A trace is replayed on a clock that is not quite the one that the stacks were asked for by.
 constexpr absl::Duration kFreshness = absl::Milliseconds(500);
 
-std::set<uint64_t> ProcessesOf(const std::set<Participant>& ranks) {
-  std::set<uint64_t> processes;
-  for (const Participant who : ranks) processes.insert(who.process);
-  return processes;
-}
-
 }  // namespace
 
 Hangs::Hangs(const JobContext& job, const Habits& habits, StackBook& stacks, Counters& counters)
@@ -142,8 +136,7 @@ bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
     const bool was_waiting =
         alone && waited != last_kept_waiting_.end() && now - waited->second < patience() / 2;
     const Life& life = job_.life(who.process);
-    return !chain.cycle && (was_waiting || in_a_call.contains(who) ||
-                            (!life.exit && life.contact != proto::Contact::HEARD));
+    return !chain.cycle && (was_waiting || in_a_call.contains(who) || life.silent());
   });
   if (chain.far_ends.empty()) {
     return CheckStuck(graph, now) || (waits_.open() && waits_.open()->kind() == Finding::STALL);

@@ -37,6 +37,7 @@ struct Life {
 
   bool gone() const { return exit || (raised && raised->uncaught()); }
   bool live() const { return !gone() && contact == proto::Contact::HEARD; }
+  bool silent() const { return !exit && contact != proto::Contact::HEARD; }
 
   // How long the wait has kept the process from doing anything else.
   absl::Duration Idle(const StandingWait& wait, absl::Time now) const {

@@ -6,6 +6,12 @@
 
 namespace rankwatch {
 
+std::set<uint64_t> ProcessesOf(const std::set<Participant>& ranks) {
+  std::set<uint64_t> processes;
+  for (const Participant who : ranks) processes.insert(who.process);
+  return processes;
+}
+
 void Processes::Start(uint64_t process, const proto::Process& started) {
   Process& entry = processes_[process];
   Count(entry, -1);

@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -22,6 +23,8 @@ struct Participant {
   uint32_t local_rank = 0;
   auto operator<=>(const Participant&) const = default;
 };
+
+std::set<uint64_t> ProcessesOf(const std::set<Participant>& ranks);
 
 // Who each participant is, and what it has said about its steps.
 class Processes {

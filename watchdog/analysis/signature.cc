@@ -33,8 +33,7 @@ uint64_t CountFor(const proto::Signature& signature,
 
 }  // namespace
 
-bool HasRoot(const proto::Signature& signature) {
-  const proto::Operation operation = signature.operation();
+bool HasRoot(proto::Operation operation) {
   return operation == proto::BROADCAST || operation == proto::REDUCE ||
          operation == proto::GATHER || operation == proto::SCATTER;
 }
@@ -49,7 +48,7 @@ std::optional<Kind> Difference(const proto::Signature& a, const proto::Signature
   if (bytes_differ) return Finding::SIZE_MISMATCH;
   const bool known = a.reduction() != proto::ANY_REDUCTION && b.reduction() != proto::ANY_REDUCTION;
   if (known && a.reduction() != b.reduction()) return Finding::REDUCE_OP_MISMATCH;
-  if (HasRoot(a) && a.peer() != b.peer()) return Finding::ROOT_MISMATCH;
+  if (HasRoot(a.operation()) && a.peer() != b.peer()) return Finding::ROOT_MISMATCH;
   return std::nullopt;
 }
 

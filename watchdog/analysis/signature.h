@@ -16,7 +16,7 @@ inline bool IsTransfer(proto::Operation operation) {
   return operation == proto::SEND || operation == proto::RECV;
 }
 inline bool IsTransfer(const proto::Signature& call) { return IsTransfer(call.operation()); }
-bool HasRoot(const proto::Signature& signature);
+bool HasRoot(proto::Operation operation);
 inline bool IsRagged(const proto::Signature& signature) { return !signature.send_counts().empty(); }
 
 // The first thing that keeps two calls from working together. Calls that move the same bytes and do

@@ -13,11 +13,6 @@ using proto::AwaitedCall;
 
 constexpr int kMaxWaitsShown = 32;
 
-bool Rooted(proto::Operation operation) {
-  return operation == proto::BROADCAST || operation == proto::SCATTER ||
-         operation == proto::REDUCE || operation == proto::GATHER;
-}
-
 // Whether the caller's result depends on `rank`, however the library moves the data.
 bool DependsOn(const AwaitedCall& call, const proto::Call* record, int rank) {
   switch (call.operation()) {
@@ -85,7 +80,7 @@ void WaitGraph::Add(uint64_t process, const StandingWait& standing) {
       if (communicator->left(call.rank()) && life.live() && !life.failed_wait) continue;
     }
     const bool own =
-        IsTransfer(call.operation()) || (Rooted(call.operation()) && call.rank() == call.peer());
+        IsTransfer(call.operation()) || (HasRoot(call.operation()) && call.rank() == call.peer());
     const auto [entry, fresh] =
         needs_.try_emplace({call.communicator(), call.operation(), call.sequence(),
                             own ? call.rank() : -1, call.peer(), call.tag()});
@@ -118,7 +113,7 @@ Need WaitGraph::CallNeed(const Communicator& communicator, const AwaitedCall& ca
     const std::optional<bool> made = communicator.Made(call, rank);
     // One that has left may still be making calls that are not recorded.
     const bool certain = DependsOn(call, record, rank) && !communicator.left(rank);
-    if (!made || (!life.exit && life.contact != proto::Contact::HEARD)) {
+    if (!made || life.silent()) {
       need.blind = true;
     } else if (!*made) {
       need.missing.push_back({who, certain});
@@ -149,7 +144,7 @@ Need WaitGraph::MeetingNeed(const Communicator& communicator, const AwaitedCall&
     const bool connecting = call.operation() == proto::CONNECT;
     if (!who && connecting) {
       need.missing.push_back(Expected(communicator, rank, waiter));
-    } else if (!who || (!life.exit && life.contact != proto::Contact::HEARD)) {
+    } else if (!who || life.silent()) {
       need.blind = true;
     } else if (connecting || WaitsIn(life, same_split)) {
       need.present.push_back(*who);

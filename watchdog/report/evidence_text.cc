@@ -16,12 +16,6 @@ constexpr int kMaxWaits = 8, kMaxExits = 4, kMaxStacks = 8, kMaxTimes = 16;
 constexpr int kMaxFrames = 12, kMaxFramesUnderPython = 5, kInnerFrames = 2;
 constexpr size_t kMaxExceptionBytes = 160;
 
-void AddMore(int count, int shown, std::string_view noun, Page& page) {
-  if (count <= shown) return;
-  page.Add(absl::StrCat("  and ", Count(count - shown, noun), ", which report.json lists"), kDim)
-      .EndLine();
-}
-
 std::string WaitPhrase(const proto::ShownWait& wait) {
   const bool presumed = wait.state() == proto::Wait::PRESUMED && !wait.absent().empty();
   std::string text =

@@ -38,6 +38,13 @@ class Page {
   std::string text_;
 };
 
+// Says how many of `count` things were left out, if any were.
+inline void AddMore(int count, int shown, std::string_view noun, Page& page) {
+  if (count <= shown) return;
+  page.Add(absl::StrCat("  and ", Count(count - shown, noun), ", which report.json lists"), kDim)
+      .EndLine();
+}
+
 // A site's place, then its line of code and its way through a framework. `after` follows the place.
 inline void AddSite(const proto::Site& site, const std::string& indent, std::string_view after,
                     Page& page) {

@@ -85,12 +85,7 @@ void AddCalls(const Finding& finding, int columns, Page& page) {
     add_row(absl::StrCat(sequence == last ? "> #" : "  #", sequence), cells, sequence == last,
             kPlain);
   }
-  if (finding.sides_size() > columns) {
-    page.Add(absl::StrCat("  and ", Count(finding.sides_size() - columns, "other call"),
-                          ", which report.json lists"),
-             kDim)
-        .EndLine();
-  }
+  AddMore(finding.sides_size(), columns, "other call", page);
   page.EndParagraph();
 }
 
