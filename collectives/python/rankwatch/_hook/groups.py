@@ -39,6 +39,9 @@ class Communicator:
 class Group:
     by_device: dict[str, Communicator]  # "" stands for any device.
 
+    def serving(self, device: str) -> Communicator | None:
+        return self.by_device.get(device) or self.by_device.get("")
+
     def leave(self) -> None:
         for communicator in self.by_device.values():
             communicator.leave()
@@ -67,7 +70,7 @@ class Groups:
 
     def communicator(self, process_group: Any, device: str, gpu: int | None = None) -> Communicator | None:
         group = self.groups.get(id(process_group)) or self._adopt(process_group)
-        found = group and (group.by_device.get(device) or group.by_device.get(""))
+        found = group and group.serving(device)
         if not found or not found.member:
             return None
         if gpu is not None and found.gpu is None:
@@ -78,7 +81,7 @@ class Groups:
 
     def check_device(self, process_group: Any, device: str, caller: FrameType | None) -> None:
         group = self.groups.get(id(process_group))
-        found = group and (group.by_device.get(device) or group.by_device.get(""))
+        found = group and group.serving(device)
         if group is not None and device == "cpu" and (not found or found.backend == "nccl"):
             recorder.record_note(recorder.NoteKind.WRONG_DEVICE, device, routes.site_of(caller))
 

@@ -66,7 +66,7 @@ class Steps:
             if model.forwards:
                 model.usual_forwards = model.usual_forwards or model.forwards
                 model.forwards = 0
-                unused += [name for name, parameter in _parameters(model) if parameter.grad is None]
+                unused += [prefix + name for prefix, name, parameter in _parameters(model) if parameter.grad is None]
         if unused:
             recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
 
@@ -82,7 +82,7 @@ class Steps:
         recorder.before_update()
 
     def is_gradient(self, address: int) -> bool:
-        gradients = (parameter.grad for model in self.models.values() for _, parameter in _parameters(model))
+        gradients = (parameter.grad for model in self.models.values() for _, _, parameter in _parameters(model))
         return any(each is not None and not each.is_sparse and each.data_ptr() == address for each in gradients)
 
     @never_compiled
@@ -136,12 +136,12 @@ def _walk(module: Any, prefix: str) -> list[tuple[str, Any]]:
     return found
 
 
-def _parameters(model: Model) -> Iterator[tuple[str, Any]]:
-    """Those that are trained."""
+def _parameters(model: Model) -> Iterator[tuple[str, str, Any]]:
+    """Those that are trained, each after its owner's prefix and its own name."""
     for prefix, owner in model.owners:
         for name, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ():
             if parameter is not None and parameter.requires_grad and parameter.is_leaf:
-                yield prefix + name, parameter
+                yield prefix, name, parameter
 
 
 def _record_unsent_gradients(module: Any) -> None:
