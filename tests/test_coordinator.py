@@ -8,6 +8,18 @@ import pytest
 from tests.harness import STOPPED
 
 
+def start_an_agent_per_rank(shell, command, ranks, flags, port):
+    return [
+        shell.start(
+            *["rankwatch", "run", f"--out=out{rank}", "--job=shared", *flags, "--", *command],
+            RANK=rank,
+            WORLD_SIZE=ranks,
+            MASTER_PORT=port,
+        )
+        for rank in range(ranks)
+    ]
+
+
 def test_serves_jobs_in_turn_and_keeps_their_reports(shell, program, coordinator):
     def watch(*calls):
         return shell.start_watching(program("scripted"), *calls, flags=[coordinator.flag, "--job=../same"]).finish()
@@ -24,15 +36,7 @@ def test_serves_jobs_in_turn_and_keeps_their_reports(shell, program, coordinator
 
 def test_one_agent_per_rank_all_stop_and_their_traces_give_the_verdict(shell, coordinator):
     train = ["rankwatch-train", "--device=cpu", "--reduce=per-key"]
-    agents = [
-        shell.start(
-            *["rankwatch", "run", f"--out=out{rank}", coordinator.flag, "--job=shared", "--", *train],
-            RANK=rank,
-            WORLD_SIZE=4,
-            MASTER_PORT=1,
-        )
-        for rank in range(4)
-    ]
+    agents = start_an_agent_per_rank(shell, train, 4, [coordinator.flag], port=1)
     results = [agent.finish() for agent in agents]
     assert [result.status for result in results] == [STOPPED] * 4
     [headline] = {(shell.folder / f"out{rank}/report.txt").read_text().splitlines()[0] for rank in range(4)}
@@ -68,16 +72,8 @@ def test_job_runs_when_the_coordinator_is_not_there(shell, program, coordinator)
 
 
 def test_silent_agent_is_a_warning_that_blames_nobody_and_holds_nobody(shell, coordinator):
-    agents = [
-        shell.start(
-            *["rankwatch", "run", f"--out=out{rank}", coordinator.flag, "--job=shared", "--stall-after=2s", "--"],
-            *["rankwatch-train", "--device=cpu", "--steps=100000000"],
-            RANK=rank,
-            WORLD_SIZE=2,
-            MASTER_PORT=2,
-        )
-        for rank in range(2)
-    ]
+    train = ["rankwatch-train", "--device=cpu", "--steps=100000000"]
+    agents = start_an_agent_per_rank(shell, train, 2, [coordinator.flag, "--stall-after=2s"], port=2)
     agents[0].wait_for("watching 2 of 2")
     agents[1].process.send_signal(signal.SIGSTOP)
     agents[0].wait_for("the agent of rank 1 on ")
