@@ -1,6 +1,5 @@
 import functools
 import os
-import re
 import subprocess
 
 import pytest
@@ -19,11 +18,7 @@ def shell(tmp_path):
 
 @pytest.fixture
 def coordinator(shell):
-    job = shell.start("rankwatch", "coordinator", "--listen=127.0.0.1:0", "--state-dir=state")
-    job.wait_for("listening on")
-    job.address = re.search(r"listening on (\S+)", job.output())[1]
-    job.flag = f"--coordinator={job.address}"
-    return job
+    return shell.start_daemon()
 
 
 @pytest.fixture(scope="session")

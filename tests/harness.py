@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import time
@@ -123,9 +124,10 @@ class Shell:
     def __init__(self, folder):
         self.folder = folder
         self.jobs = []
-        launcher_variables = ("RANKWATCH_", "SLURM_", "OMPI_", "PMI", "RANK", "WORLD_SIZE", "PYTHON")
+        launcher_variables = ("RANKWATCH_", "SLURM_", "OMPI_", "PMI", "RANK", "WORLD_SIZE", "PYTHON", "KUBERNETES_")
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(launcher_variables)}
         self.env.update(PATH=f"{PREFIX / 'bin'}:{os.environ['PATH']}", TEST_FOLDER=str(folder), TMPDIR=str(folder))
+        self.env["XDG_CONFIG_HOME"] = str(folder / "config")
 
     def start(self, *command, **env):
         self.jobs.append(Job(self, command, env))
@@ -133,6 +135,13 @@ class Shell:
 
     def run(self, *command, **env):
         return self.start(*command, **env).finish()
+
+    def start_daemon(self, *flags, listen="127.0.0.1:0", **env):
+        job = self.start("rankwatch", "coordinator", f"--listen={listen}", "--state-dir=state", *flags, **env)
+        job.wait_for("listening on")
+        job.address = "127.0.0.1:" + re.search(r"listening on \S+:(\d+)", job.output())[1]
+        job.flag = f"--coordinator={job.address}"
+        return job
 
     def start_watching(self, *command, flags=(), **env):
         return self.start("rankwatch", "run", "--out=out", *flags, "--", *command, **env)

@@ -79,7 +79,8 @@ def test_cycle_that_a_thread_could_break_is_a_stall_until_that_thread_ends(shell
 )
 def test_absent_rank_is_shown_with_its_stack_and_no_ptrace(shell, program, word, activity, function):
     command = ["rankwatch", "run", "--out=out", *TIMEOUT, "--", program("scripted"), "all_reduce", word, "all_reduce"]
-    result = shell.run(program("no_ptrace"), *command, RELEASE="never")
+    # LeakSanitizer needs ptrace.
+    result = shell.run(program("no_ptrace"), *command, RELEASE="never", LSAN_OPTIONS="detect_leaks=0")
     result.error("STALL", [1])
     assert f" in {function}" in result.text.partition(f"rank 1, {activity}:")[2], result.text
     assert shell.processes() == []

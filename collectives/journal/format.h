@@ -27,7 +27,7 @@
 
 namespace rankwatch::journal {
 
-inline constexpr uint64_t kMagic = 0x324c4e524a5752;  // "RWJRNL2"
+inline constexpr uint64_t kMagic = 0x334c4e524a5752;  // "RWJRNL3"
 inline constexpr size_t kDefaultRingBytes = size_t{4} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{512} << 10;
 
@@ -108,6 +108,7 @@ struct Header {
   uint64_t magic;
   int32_t launcher_rank;  // -1 when no launcher gave one.
   int32_t launcher_size;
+  int32_t launcher_nodes;
   uint32_t attempt;  // Restarts so far and restarts allowed, from an elastic launcher.
   uint32_t max_restarts;
 
@@ -116,6 +117,8 @@ struct Header {
   std::atomic<uint64_t> dropped;
   std::atomic<int32_t> exit_status;  // Plus one, once exit() has been called.
   WaitSlot waits[kWaitSlots];
+  // By slot: the mark that a gate last needed. It is stored before the gate rings the bell.
+  std::atomic<uint64_t> awaited[kMaxMembers];
 
   // Written by the agent.
   alignas(64) std::atomic<uint64_t> tail;  // Release, after zeroing.

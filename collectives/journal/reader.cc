@@ -52,6 +52,12 @@ void Reader::SetVerified(MemberId member, uint64_t sequence) {
   mark.member.store(member, std::memory_order_release);
 }
 
+uint64_t Reader::Awaited(MemberId member) const {
+  const VerifiedMark& mark = header_->verified[SlotOf(member)];
+  const uint64_t awaited = header_->awaited[SlotOf(member)];
+  return mark.member == member && mark.sequence >= awaited ? 0 : awaited;
+}
+
 void Reader::WakeGate() { AdvanceAndWake(header_->gate_epoch); }
 
 std::vector<Wait> Reader::Waits() const {

@@ -32,6 +32,8 @@ class Reader {
 
   // These take effect at the latest with the next WakeGate.
   void SetVerified(MemberId member, uint64_t sequence);
+  // The mark that a gate is waiting for, or zero.
+  uint64_t Awaited(MemberId member) const;
   void SetGateState(GateState state) { header_->gate_state = state; }
   void WakeGate();
 

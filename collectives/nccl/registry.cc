@@ -43,6 +43,7 @@ Registry* Registry::Open() {
   auto* registry = static_cast<Registry*>(std::calloc(1, sizeof(Registry)));
   if (registry == nullptr) return nullptr;
   registry->session_ = session;
+  registry->inherited_ = current;
   current.store(registry, std::memory_order_release);
   return registry;
 }

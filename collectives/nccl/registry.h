@@ -75,6 +75,7 @@ class Registry {
   void AddLocked(ncclComm_t handle, const Communicator& communicator);
 
   recorder::Session* session_;
+  Registry* inherited_;  // The parent's, as with Session::inherited.
   pthread_mutex_t mutex_;
   Slot slots_[kSlots];
   LocalRank local_ranks_[kMaxLocalRanks];

@@ -18,14 +18,20 @@ constexpr int64_t kBellIntervalNs = 100'000'000;
 // A closed gate waits for the agent to stop the job. Only a frozen agent takes this many timeouts.
 constexpr int kClosedTimeouts = 30;
 
+// Leaves the marks that are still needed where the agent reads them.
 bool AwaitedAreVerified(const Session& session) {
   const uint32_t thread = ThreadState::Get().id();
   const uint32_t slots = session.member_slots_used;
-  return std::all_of(session.members, session.members + slots, [&](const Member& member) {
+  bool verified = true;
+  for (uint32_t slot = 0; slot < slots; ++slot) {
+    const Member& member = session.members[slot];
     const MemberId id = member.id;
     const uint64_t awaited = member.awaited;
-    return id == 0 || member.waiter != thread || awaited <= session.journal.Verified(id);
-  });
+    if (id == 0 || member.waiter != thread || awaited <= session.journal.Verified(id)) continue;
+    session.journal.header().awaited[slot] = awaited;
+    verified = false;
+  }
+  return verified;
 }
 
 void Pause(Session& session, int64_t timeout_ns) {

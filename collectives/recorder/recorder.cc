@@ -51,6 +51,7 @@ MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint3
   member.size = size;
   member.collectives = 0;
   member.awaited = 0;
+  session.journal.header().awaited[slot] = 0;
   const MemberId id = member.generation * kMaxMembers + slot;
   const journal::Join join = {
       NowNs(), communicator, id, rank, size, local_rank, !session.hook_has_pytorch};

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
+#include <utility>
 
 #include "collectives/journal/channel.h"
 #include "collectives/recorder/lock.h"
@@ -21,8 +22,10 @@ constexpr size_t kJournalBytes = sizeof(journal::Header) + journal::kDefaultRing
 
 pthread_mutex_t open_mutex = PTHREAD_MUTEX_INITIALIZER;
 bool tried_to_open = false;
+Session* inherited = nullptr;
 
 void ForgetInChild() {
+  if (Session* parents = Session::Get()) parents->inherited = std::exchange(inherited, parents);
   open_mutex = PTHREAD_MUTEX_INITIALIZER;
   tried_to_open = false;
   Session::current = nullptr;
@@ -74,6 +77,7 @@ bool ShareJournal(Session& session) {
   if (memory != MAP_FAILED) {
     session.journal = journal::Writer(memory, journal::kDefaultRingBytes);
     ReadLauncherRank(session.journal.header());
+    session.journal.header().launcher_nodes = static_cast<int32_t>(NumberIn("GROUP_WORLD_SIZE"));
     session.journal.header().attempt = NumberIn("TORCHELASTIC_RESTART_COUNT");
     session.journal.header().max_restarts = NumberIn("TORCHELASTIC_MAX_RESTARTS");
     shared = journal::SendJournal(session.settings.agent, fd);

@@ -51,6 +51,9 @@ struct Session {
 
   static constinit std::atomic<Session*> current;
 
+  // In a forked child, earlier sessions stay reachable, or LeakSanitizer would fail the job.
+  Session* inherited;
+
   Settings settings;
   journal::Writer journal;
   std::atomic<bool> hook_has_pytorch;

@@ -8,18 +8,23 @@
 
 #include "tests/simulation/plan.h"
 #include "tests/simulation/ranks.h"
+#include "watchdog/agent/backlog.h"
 #include "watchdog/coordinator/job.h"
 
 namespace rankwatch::simulation {
 
 // An agent, and its stream to the coordinator. Batches are delayed and sent twice, and the stream
-// breaks and is made again.
+// breaks and is made again. The coordinator may be replaced by one that knows nothing.
 class Node final : public Job::Listener {
  public:
   Node(std::vector<int> own, proto::Hello hello, Job& job, Ranks& ranks, Random& random);
 
   void Run(int now_ms);
   void Send(proto::Verdict verdict) override;
+
+  // Call before the first Run if there is to be a restart.
+  void KeepBacklog(size_t history_bytes) { backlog_.emplace(history_bytes); }
+  void NoticeRestart(Job& job, int now_ms);
 
   // Its ranks have ended, and it has had its last verdict.
   bool done() const { return done_; }
@@ -33,12 +38,14 @@ class Node final : public Job::Listener {
 
   const std::vector<int> own_;
   const proto::Hello hello_;
-  Job& job_;
+  Job* job_;
   Ranks& ranks_;
   Random& random_;
   const int max_delay_ms_;
   int breaks_at_ms_;
   std::optional<int> mended_at_ms_;
+  std::optional<Backlog> backlog_;
+  bool restarted_ = false;  // The coordinator has been sent none of the backlog.
 
   uint64_t batches_ = 0;
   int next_look_ms_ = 0;

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <set>
 #include <string>
 #include <vector>
@@ -8,25 +9,52 @@
 namespace rankwatch::simulation {
 namespace {
 
+// A sanitized build takes a hundred times as long over each job.
+uint64_t Share(uint64_t jobs) { return std::getenv("FEWER_JOBS") != nullptr ? jobs / 8 : jobs; }
+
 TEST(Simulation, CorrectJobsGetNoError) {
-  int warned = 0;
-  for (uint64_t seed = 0; seed < 1000; ++seed) {
+  uint64_t warned = 0;
+  for (uint64_t seed = 0; seed < Share(1000); ++seed) {
     const Trial trial = RunTrial(seed, /*faulty=*/false, /*delivery=*/0);
     EXPECT_EQ(trial.complaint, "") << "seed " << seed;
     warned += !trial.report.findings().empty();
   }
   // Otherwise the jobs never came near to looking wrong.
-  EXPECT_GT(warned, 100);
+  EXPECT_GT(warned, Share(100));
 }
 
 TEST(Simulation, EachFaultIsNamedWithItsCulprit) {
   std::set<std::string> planted;
-  for (uint64_t seed = 0; seed < 1000; ++seed) {
+  for (uint64_t seed = 0; seed < Share(1000); ++seed) {
     const Trial trial = RunTrial(seed, /*faulty=*/true, /*delivery=*/0);
     EXPECT_EQ(trial.complaint, "") << "seed " << seed << ", " << trial.fault->name;
     planted.insert(trial.fault->name);
   }
   EXPECT_EQ(planted.size(), 16);
+}
+
+TEST(Simulation, RestartOfTheCoordinatorGivesACorrectJobNoError) {
+  for (uint64_t seed = 0; seed < Share(1000); ++seed) {
+    const size_t history_bytes = seed % 3 * 2000;
+    EXPECT_EQ(RunTrial(seed, /*faulty=*/false, /*delivery=*/0, history_bytes).complaint, "")
+        << "seed " << seed;
+  }
+}
+
+// With no history, a tie cannot be broken, so more than the planted rank may be blamed.
+TEST(Simulation, MismatchIsFoundAfterARestartFromASummary) {
+  uint64_t mismatches = 0;
+  for (uint64_t seed = 0; seed < Share(1000); ++seed) {
+    const Trial trial = RunTrial(seed, /*faulty=*/true, /*delivery=*/0, /*history_bytes=*/0);
+    if (trial.fault->kind >= proto::Finding::GROUP_MISMATCH) continue;
+    ++mismatches;
+    ASSERT_FALSE(trial.report.findings().empty()) << "seed " << seed;
+    const proto::Finding& finding = trial.report.findings(0);
+    EXPECT_TRUE(finding.halted()) << "seed " << seed << ", " << trial.fault->name;
+    EXPECT_EQ(std::ranges::count(finding.culprits(), trial.fault->culprits[0]), 1)
+        << "seed " << seed;
+  }
+  EXPECT_GT(mismatches, Share(200));
 }
 
 // A killed rank heard of after its terminated peers, a rank that left before its peers were heard
@@ -38,7 +66,7 @@ TEST(Simulation, RareDeliveriesGiveTheRightCulprit) {
 }
 
 TEST(Simulation, VerdictDoesNotDependOnTheOrderOfArrival) {
-  for (uint64_t seed = 1000; seed < 1300; ++seed) {
+  for (uint64_t seed = 1000; seed < 1000 + Share(300); ++seed) {
     std::set<std::pair<int, std::vector<int>>> verdicts;
     for (uint64_t delivery = 0; delivery < 4; ++delivery) {
       const Trial trial = RunTrial(seed, /*faulty=*/true, delivery);

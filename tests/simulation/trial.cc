@@ -21,24 +21,31 @@ bool Stops(const Finding& finding) {
 }
 
 // Sets `closed_a_gate` if any report on the way had an error that stops a job.
-proto::Report Watch(const Plan& plan, bool faulty, Random& random, bool& closed_a_gate) {
+proto::Report Watch(const Plan& plan, bool faulty, Random& random,
+                    std::optional<size_t> history_bytes, bool& closed_a_gate) {
   proto::Hello hello;
   hello.set_stall_after_ns(kStallAfterNs);
   if (faulty) {
     hello.set_timeout_ns(kTimeoutNs);
     hello.add_escalated(Finding::NO_PROGRESS);
   }
-  Job job(hello);
+  Job job(hello), successor(hello);
   Ranks ranks(plan);
   std::list<Node> nodes;
   const int size = static_cast<int>(plan.ranks.size()), per_node = random.Between(1, size);
+  hello.set_agents((size + per_node - 1) / per_node);
   for (int first = 0; first < size; first += per_node) {
     std::vector<int> own(std::min(per_node, size - first));
     std::iota(own.begin(), own.end(), first);
     hello.set_agent(first + 1);
     nodes.emplace_back(own, hello, job, ranks, random);
+    if (history_bytes) nodes.back().KeepBacklog(*history_bytes);
   }
+  const int restart_ms = history_bytes ? kTickMs * random.Between(1, 100) : kForeverMs;
   for (int now_ms = 0; now_ms < kLimitMs; now_ms += kTickMs) {
+    for (Node& node : nodes) {
+      if (now_ms == restart_ms) node.NoticeRestart(successor, now_ms);
+    }
     ranks.Run(now_ms);
     for (Node& node : nodes) {
       if (node.done()) continue;
@@ -73,7 +80,7 @@ std::string Judge(const Fault& fault, const proto::Report& report) {
 
 }  // namespace
 
-Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery) {
+Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery, std::optional<size_t> history_bytes) {
   Random random(2 * seed + faulty);
   Plan plan = GeneratePlan(random);
   Trial trial;
@@ -87,7 +94,7 @@ Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery) {
 
   Random network(seed << 8 ^ delivery);
   bool closed_a_gate = false;
-  trial.report = Watch(plan, faulty, network, closed_a_gate);
+  trial.report = Watch(plan, faulty, network, history_bytes, closed_a_gate);
   if (faulty) {
     trial.complaint = Judge(*trial.fault, trial.report);
   } else if (closed_a_gate ||

@@ -19,8 +19,10 @@ struct Trial {
 };
 
 // `seed` decides the job and its fault. `delivery` decides how its ranks are spread over agents,
-// and when their events arrive.
-Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery);
+// and when their events arrive. With `history_bytes`, the coordinator is restarted at some time,
+// and the agents have kept that much of what was verified.
+Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery,
+               std::optional<size_t> history_bytes = std::nullopt);
 
 }  // namespace rankwatch::simulation
 

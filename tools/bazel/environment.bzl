@@ -30,10 +30,14 @@ def _conda_environment(ctx):
         "cli11": [],
         "eigen": [],
         "nccl_headers": [],
-        # Libraries without a pkg-config file.
+        # Libraries that need no more than their names.
         "cuda": ["-L" + cuda, "-lcublas", "-lcudart_static", "-ldl", "-lrt", "-lpthread"],
+        "crypto": ["-lcrypto"],
+        "curl": ["-lcurl"],
+        "grpc_reflection": ["-lgrpc++_reflection"],
         "libdw": ["-ldw"],
         "nccl": ["-lnccl"],
+        "prometheus": ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"],
     }
     for name, packages in _PKG_CONFIG.items():
         result = ctx.execute(

@@ -9,6 +9,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "proto/transport.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/out_folder.h"
@@ -46,6 +47,7 @@ absl::StatusOr<std::set<fs::path>> FindTraces(const std::vector<std::string>& pa
 int Analyze(const std::vector<std::string>& paths, const std::string& out) {
   const auto traces = FindTraces(paths);
   if (!traces.ok()) return Refuse(traces.status().message());
+  AllowAllDescriptors();
   const absl::StatusOr<proto::Report> report = Replay(*traces);
   if (!report.ok()) return Refuse(report.status().message());
   std::fputs(RenderText(*report, ColourFor(STDOUT_FILENO)).c_str(), stdout);

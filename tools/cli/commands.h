@@ -8,7 +8,8 @@
 namespace rankwatch::cli {
 
 void AddRun(CLI::App& app, int& status);
-void AddCoordinator(CLI::App& app, int& status);
+void AddAttach(CLI::App& app, int& status);
+void AddStatus(CLI::App& app, int& status);
 void AddAnalyze(CLI::App& app, int& status);
 void AddDemo(CLI::App& app, int& status);
 

@@ -1,14 +1,24 @@
 #include <unistd.h>
 
+#include <cerrno>
+#include <string>
+#include <string_view>
+
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
+#include "tools/cli/installation.h"
 #include "watchdog/agent/stack_taker.h"
 
 int main(int argc, char** argv) {
   namespace cli = rankwatch::cli;
+  if (argc > 1 && std::string_view(argv[1]) == "coordinator") {
+    const std::string daemon = cli::Prefix() / "lib/rankwatch/rankwatch-coordinator";
+    execv(daemon.c_str(), argv + 1);
+    return cli::Refuse(absl::ErrnoToStatus(errno, "cannot run " + daemon).message());
+  }
   // gRPC's failures are reported in this program's own words.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
@@ -18,7 +28,9 @@ int main(int argc, char** argv) {
   app.require_subcommand(0, 1);
   int status = 0;
   cli::AddRun(app, status);
-  cli::AddCoordinator(app, status);
+  cli::AddAttach(app, status);
+  app.add_subcommand("coordinator", "Compare the calls of the jobs of a cluster");
+  cli::AddStatus(app, status);
   cli::AddAnalyze(app, status);
   cli::AddDemo(app, status);
   try {
@@ -31,7 +43,8 @@ int main(int argc, char** argv) {
                                     chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help`"));
   }
   if (app.get_subcommands().empty()) {
-    return cli::Refuse("name a command: run, coordinator, analyze or demo; see `rankwatch --help`");
+    return cli::Refuse(
+        "name a command: run, coordinator, status, analyze or demo; see `rankwatch --help`");
   }
   if (rankwatch::StackTaker::Busy()) _exit(status);
   return status;

@@ -2,24 +2,54 @@
 #define TOOLS_CLI_OUT_FOLDER_H_
 
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "proto/coordinator.pb.h"
 #include "watchdog/agent/descriptor.h"
 
 namespace rankwatch::cli {
 
-// Makes `folder` ready for a new run, with an empty trace/. An earlier run moves to previous/, and
-// the one that was there to previous/N/, where 1 is the oldest. The folder is reserved for as long
-// as the returned descriptor is open.
-absl::StatusOr<Descriptor> PrepareOutFolder(const std::filesystem::path& folder);
+// A run's --out, which all of a job's agents may share. They agree through record locks on
+// job.json, which need no clock and end with their process.
+class OutFolder {
+ public:
+  // Enters the folder for as long as the result lives. The job's first agent moves an earlier run
+  // to previous/, and the one that was there to previous/N/, where 1 is the oldest.
+  static absl::StatusOr<OutFolder> Enter(const std::filesystem::path& path,
+                                         const proto::JobFile& job);
 
-// Moves only the report files in the same way, leaving the traces.
+  // For one that only looks. `live` is whether some agent is in the folder.
+  static absl::StatusOr<proto::JobFile> Inspect(const std::filesystem::path& path, bool& live);
+
+  // As the first agent wrote it.
+  const proto::JobFile& job() const { return job_; }
+
+  // The first agent to come to an attempt moves the one before it to previous/.
+  absl::Status StartAttempt(uint32_t attempt);
+
+  // Returns the address of the coordinator that another agent hosts. If none does, this one takes
+  // over for good, and `host` starts a coordinator and returns its address.
+  absl::StatusOr<std::string> FindHost(absl::FunctionRef<std::string()> host);
+
+  // Writes the report's files, unless another agent has left a later report there.
+  absl::Status WriteReport(const proto::Report& report);
+
+ private:
+  OutFolder(std::filesystem::path path, Descriptor file)
+      : path_(std::move(path)), file_(std::move(file)) {}
+
+  std::filesystem::path path_;
+  Descriptor file_;
+  proto::JobFile job_;
+  std::optional<std::pair<uint32_t, uint64_t>> written_;  // The last report's attempt and time.
+};
+
+// Moves the report files to previous/ as a new run would, and leaves the traces.
 absl::Status KeepEarlierReport(const std::filesystem::path& folder);
-
-// A name for a folder that sorts by time: "20260131-094500-", then `label` with only its safe
-// characters.
-std::string DatedName(std::string_view label);
 
 }  // namespace rankwatch::cli
 

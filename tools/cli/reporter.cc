@@ -16,10 +16,15 @@ constexpr std::string_view kNoRanks =
     "if a script replaces LD_PRELOAD or PYTHONPATH, or if Python runs with -I, -E or -S. Put "
     "`rankwatch run --` directly before the program that starts them on each machine";
 
+constexpr std::string_view kSomeRanks =
+    "; the rest have not started or are out of sight. Agents on several machines find each other "
+    "through a shared --out, or a --coordinator with the same job name and job key";
+
 }  // namespace
 
 void Reporter::Watching(int ranks_seen, int world_size) {
-  Say(absl::StrCat("watching ", ranks_seen, " of ", Count(world_size, "rank")));
+  Say(absl::StrCat("watching ", ranks_seen, " of ", Count(world_size, "rank"),
+                   ranks_seen < world_size ? kSomeRanks : ""));
 }
 
 void Reporter::Trouble(const std::string& message) { Say(message); }
@@ -27,7 +32,7 @@ void Reporter::Trouble(const std::string& message) { Say(message); }
 void Reporter::Tell(proto::Report report, bool last) {
   report.set_format(kReportFormat);
   Explain(report);
-  written_ = WriteReportFiles(report, folder_);
+  written_ = folder_ != nullptr ? folder_->WriteReport(report) : WriteReportFiles(report, path_);
   for (const proto::Finding& finding : report.findings()) {
     if (!finding.settled() && !last) continue;
     // An older coordinator gives its findings no id.
@@ -58,7 +63,7 @@ void Reporter::Finish(proto::Report report, const absl::Status& traced) {
   }
   Say(line);
   if (written_.ok() && !report.findings().empty()) {
-    Say(absl::StrCat("the report is in ", (shown_ / "report.txt").string()));
+    Say(absl::StrCat("the report is in ", (path_ / "report.txt").string()));
   }
 }
 

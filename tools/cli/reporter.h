@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "absl/status/status.h"
+#include "tools/cli/out_folder.h"
 #include "watchdog/agent/agent.h"
 
 namespace rankwatch::cli {
@@ -14,8 +15,9 @@ namespace rankwatch::cli {
 // Tells the user about one attempt, and keeps its report files up to date.
 class Reporter final : public Agent::Observer {
  public:
-  explicit Reporter(std::filesystem::path folder)
-      : shown_(std::move(folder)), folder_(std::filesystem::absolute(shown_)) {}
+  // `folder` is null if `path` could not be entered.
+  Reporter(std::filesystem::path path, OutFolder* folder)
+      : path_(std::move(path)), folder_(folder) {}
 
   void Watching(int ranks_seen, int world_size) override;
   void Trouble(const std::string& message) override;
@@ -29,8 +31,8 @@ class Reporter final : public Agent::Observer {
  private:
   void Tell(proto::Report report, bool last);
 
-  const std::filesystem::path shown_;
-  const std::filesystem::path folder_;
+  const std::filesystem::path path_;
+  OutFolder* const folder_;
   std::set<std::tuple<uint64_t, proto::Finding::Kind, proto::Finding::Severity>> told_;
   std::set<uint64_t> told_resolved_;
   absl::Status written_;

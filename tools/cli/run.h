@@ -1,21 +1,25 @@
 #ifndef TOOLS_CLI_RUN_H_
 #define TOOLS_CLI_RUN_H_
 
+#include <sys/types.h>
+
 #include <string>
 #include <vector>
 
+#include "tools/cli/coordinator_finder.h"
 #include "watchdog/agent/agent.h"
 
 namespace rankwatch::cli {
 
 struct RunOptions {
   std::vector<std::string> command;
-  std::string out;  // Empty for a new folder under rankwatch-out/.
+  pid_t attach_to = 0;  // In place of a command. Its variables are written to standard output.
+  std::string out;      // Empty for a folder under rankwatch-out/.
   std::string check = "step";
   std::string keys = "on";
   std::string gpu_events = "on";
-  Agent::Options agent;     // The job is empty for a name that no other job has.
-  std::string coordinator;  // Empty for one inside this process.
+  Agent::Options agent;  // The job is empty for the launcher's name, or one that no other job has.
+  CoordinatorFinder::Options coordinator;
 };
 
 // Runs the command under an agent, and returns the exit status of `rankwatch run`.

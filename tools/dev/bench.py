@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from tools.dev import bazel
+from tools.dev import bazel, bench_cluster
 from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
@@ -78,7 +78,13 @@ def simulation(folder: Path) -> None:
         raise subprocess.CalledProcessError(1, [program])
 
 
-BENCHMARKS: dict[str, Callable[[Path], None]] = {"detection": detection, "trainer": trainer, "simulation": simulation}
+BENCHMARKS: dict[str, Callable[[Path], None]] = {
+    "detection": detection,
+    "trainer": trainer,
+    "simulation": simulation,
+    "scale": bench_cluster.scale,
+    "memory": bench_cluster.memory,
+}
 
 
 def bench(name: str | None) -> int:

@@ -35,7 +35,9 @@ def install(prefix: Path, bazel_flags: Sequence[str] = ()) -> None:
         force_rpath=False,
     )
     _place(env / "bin/py-spy", prefix / "lib/rankwatch", "$ORIGIN/deps")
-    programs = [built / "tools/cli/rankwatch", built / "trainer/rankwatch-train"]
+    _place(built / "tools/cli/rankwatch-coordinator", prefix / "lib/rankwatch", "$ORIGIN/deps")
+    programs = [built / "tools/cli/rankwatch", built / "tools/cli/rankwatch-coordinator"]
+    programs.append(built / "trainer/rankwatch-train")
     for library in _libraries_from(env, programs):
         _place(library, prefix / "lib/rankwatch/deps", "$ORIGIN")
 

@@ -12,7 +12,7 @@ from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
-TESTS = ["nccl_programs", "nccl_waits", "analyze", "coordinator", "stopping"]
+TESTS = ["nccl_programs", "nccl_waits", "analyze", "coordinator", "daemon", "status", "stopping"]
 
 # These run Python or a shell with the library preloaded, preload something else, or look at how
 # the plain build is linked. A sanitizer's runtime must be a program's first library.
@@ -32,9 +32,11 @@ def _passes(name: str) -> bool:
     flags = [f"--config={name}"]
     # The packaged gRPC and Protobuf synchronise in ways that ThreadSanitizer cannot see.
     options = {"TSAN_OPTIONS": "ignore_noninstrumented_modules=1", "ASAN_OPTIONS": "", "UBSAN_OPTIONS": ""}
+    # A test raises SIGSEGV, and expects to die of it.
+    options = {variable: f"{value}:handle_segv=0" for variable, value in options.items()}
     variables = [f"--test_env={variable}={value}" for variable, value in options.items()]
     # The other unit tests have one thread.
-    targets = ["//collectives/...", "//watchdog/trace/..."] if name == "thread" else ["//..."]
+    targets = ["//collectives/...", "//watchdog/trace/...", "//tests/service/..."] if name == "thread" else ["//..."]
     units_passed = bazel.run("test", "--keep_going", *flags, *variables, *targets).returncode == 0
 
     with tempfile.TemporaryDirectory(prefix="rankwatch-sanitize-") as scratch:

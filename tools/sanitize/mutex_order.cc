@@ -36,3 +36,7 @@ ORDERED(
 ORDERED(Wait,
         ABSEIL("7CondVar10WaitCommonEPNS0_5MutexENS0_24synchronization_internal13KernelTimeoutE"),
         second, true, true)
+
+// Abseil evaluates a Condition with the mutex held, but before any of the above has returned.
+// NOLINTNEXTLINE(bugprone-reserved-identifier)
+extern "C" const char* __tsan_default_suppressions() { return "race:CastAndCallMethod\n"; }

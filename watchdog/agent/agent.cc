@@ -3,11 +3,13 @@
 #include <poll.h>
 
 #include <algorithm>
+#include <iterator>
+#include <memory>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "proto/printable.h"
+#include "watchdog/agent/merge.h"
 #include "watchdog/agent/ras.h"
 #include "watchdog/agent/sites.h"
 #include "watchdog/agent/stop.h"
@@ -28,6 +30,11 @@ constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
 // Gates stay open while a batch has gone unanswered for this long.
 constexpr absl::Duration kLagLimit = absl::Seconds(2);
 
+constexpr absl::Duration kMinSilence = absl::Seconds(2), kMaxSilence = absl::Seconds(5);
+
+// How long other agents get to end too, so that the job's last calls are compared.
+constexpr absl::Duration kPeersEndTime = absl::Seconds(2);
+
 // How long ranks that have not been seen are waited for, before saying how many have.
 constexpr absl::Duration kAnnounceTime = absl::Seconds(5);
 
@@ -41,18 +48,22 @@ absl::Time Now() { return absl::FromUnixNanos(MonotonicNs()); }
 
 }  // namespace
 
-Agent::Agent(Options options, Command& command, Journals& journals, Link& link,
-             trace::Writer* trace, Observer& observer)
+Agent::Agent(Options options, Command& command, Journals& journals, Dial dial, trace::Writer* trace,
+             Observer& observer)
     : options_(std::move(options)),
       command_(command),
       journals_(journals),
-      link_(link),
+      uplink_(std::move(dial), Greeting()),
       trace_(trace),
       observer_(observer),
-      stack_taker_({options_.py_spy, /*may_signal=*/!options_.stop_on.empty()}) {}
+      stack_taker_({options_.py_spy, /*may_signal=*/!options_.stop_on.empty()}),
+      known_([&journals](uint64_t process) { return journals.Owns(process); }) {}
 
 proto::Report Agent::Run() {
-  Greet();
+  proto::AgentMessage greeting;
+  *greeting.mutable_hello() = Greeting();
+  if (trace_ != nullptr) trace_->Append(greeting);
+  TakeVerdicts(Now());
   while (!command_.status() && !journals_.restarted()) {
     Turn();
     const absl::Time now = Now();
@@ -63,8 +74,7 @@ proto::Report Agent::Run() {
       continue;
     }
     stop_at_ = absl::InfiniteFuture();
-    if (std::exchange(untold_findings_, false) &&
-        std::ranges::any_of(report_.findings(), &Finding::settled)) {
+    if (known_.TakeNews() && std::ranges::any_of(report_.findings(), &Finding::settled)) {
       AnnounceRanks();
       ResolveSites();
       observer_.Found(report_);
@@ -74,10 +84,12 @@ proto::Report Agent::Run() {
   return report_;
 }
 
-void Agent::Greet() {
-  proto::AgentMessage message;
-  proto::Hello& hello = *message.mutable_hello();
+proto::Hello Agent::Greeting() const {
+  proto::Hello hello;
   hello.set_job(options_.job);
+  hello.set_key(options_.key);
+  hello.set_agents(options_.agents);
+  hello.set_lists_awaited(true);
   hello.set_attempt(journals_.attempt());
   hello.set_agent(std::hash<std::string>()(journals_.address()) | 1);
   hello.set_stall_after_ns(absl::ToInt64Nanoseconds(options_.stall_after));
@@ -89,12 +101,12 @@ void Agent::Greet() {
     const auto known = static_cast<Finding::Kind>(kind);
     if (!options_.stop_on.contains(known)) hello.add_tolerated(known);
   }
-  Send(std::move(message));
+  return hello;
 }
 
 void Agent::Turn() {
   journals_.Wait(Now() - last_event_ < kBusyTime ? kBusyInterval : kIdleInterval,
-                 {{command_.signal_fd(), POLLIN}, {link_.ready_fd(), POLLIN}});
+                 {{command_.signal_fd(), POLLIN}, {uplink_.ready_fd(), POLLIN}});
   const absl::Time now = Now();
   command_.HandleSignals();
   for (const int signal : command_.TakeSignals()) {
@@ -107,19 +119,13 @@ void Agent::Turn() {
   Forward(now);
 }
 
-void Agent::Send(proto::AgentMessage message) {
-  const proto::Batch& batch = message.batch();
-  if (trace_ != nullptr && (message.has_hello() || !batch.events().empty() || batch.last())) {
-    trace_->Append(message);
-  }
-  link_.Send(std::move(message));
-}
-
-void Agent::SendEvents(std::vector<proto::Event> events, bool last) {
+void Agent::Flush(bool last) {
+  std::vector<proto::Event> events = std::exchange(unsent_, {});
+  if (uplink_.takes_merged_calls()) events = MergeCalls(std::move(events));
   auto event = events.begin();
   do {
-    proto::AgentMessage message;
-    proto::Batch& batch = *message.mutable_batch();
+    const auto message = std::make_shared<proto::AgentMessage>();
+    proto::Batch& batch = *message->mutable_batch();
     for (size_t bytes = 0; event != events.end() && bytes < kBatchBytes; ++event) {
       bytes += event->ByteSizeLong();
       *batch.add_events() = std::move(*event);
@@ -127,88 +133,105 @@ void Agent::SendEvents(std::vector<proto::Event> events, bool last) {
     batch.set_number(++batches_);
     batch.set_time_ns(MonotonicNs());
     if (job_time_offset_ns_) batch.set_job_time_ns(batch.time_ns() + *job_time_offset_ns_);
-    batch.set_last(last);
+    batch.set_last(last && event == events.end());
+    batch.mutable_awaited()->insert(awaited_.begin(), awaited_.end());
+    if (trace_ != nullptr && (!batch.events().empty() || last)) trace_->Append(*message);
     last_sent_ = Now();
-    if (!link_lost_) unanswered_.emplace_back(batches_, last_sent_);
-    Send(std::move(message));
+    uplink_.Send(message, last_sent_);
   } while (event != events.end());
 }
 
 void Agent::SendEnding(proto::Ending::Kind kind, int signal) {
-  proto::Event event;
-  event.mutable_ending()->set_kind(kind);
-  event.mutable_ending()->set_signal(signal);
-  SendEvents({event});
+  proto::Ending& ending = *unsent_.emplace_back().mutable_ending();
+  ending.set_kind(kind);
+  ending.set_signal(signal);
+  Flush();
 }
 
 void Agent::Forward(absl::Time now) {
   for (auto& [process, stacks] : stack_taker_.TakeAnswers()) {
     journals_.AddStacks(process, std::move(stacks));
   }
+  // The marks are read first, so that the calls they name are among what is read next.
+  const WatchedProcess::Awaited before = std::exchange(awaited_, journals_.Awaited());
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
-  if (!events.empty() || now - last_sent_ >= kHeartbeat) SendEvents(std::move(events));
+  absl::c_move(events, std::back_inserter(unsent_));
+  const absl::Duration interval =
+      std::max(uplink_.pace(), unsent_.empty() ? kHeartbeat : absl::ZeroDuration());
+  const bool gate_waits = !awaited_.empty() && (awaited_ != before || !unsent_.empty());
+  if (gate_waits || now - last_sent_ >= interval) Flush();
 }
 
 void Agent::TakeVerdicts(absl::Time now) {
-  for (proto::Verdict& verdict : link_.TakeVerdicts()) {
-    while (!unanswered_.empty() && unanswered_.front().first <= verdict.batch()) {
-      unanswered_.pop_front();
-    }
-    if (verdict.has_report()) TakeReport(std::move(*verdict.mutable_report()));
+  std::vector<proto::Verdict> verdicts = uplink_.Poll(now);
+  if (uplink_.TakeRestart()) known_.NoticeRestart();
+  for (proto::Verdict& verdict : verdicts) {
+    known_.Take(verdict, MonotonicNs());
     // Proof must close the gates before any mark that came with it can open one.
     if (Fatal() != nullptr) journals_.SetGateState(GateState::kClosed);
     journals_.SetVerified(verdict.verified());
     for (const auto& [process, request] : verdict.stack_requests()) {
       stack_taker_.Ask(process, request, journals_.StackTargets(process));
     }
+    last_verdict_ = now;
     job_time_offset_ns_ = verdict.job_time_ns() - MonotonicNs();
-    report_.set_ranks_seen(verdict.ranks_seen());
-    report_.set_world_size(verdict.world_size());
-    report_.set_operations_checked(verdict.operations_checked());
+    agents_running_ = verdict.agents_running();
+    has_peers_ |= agents_running_ > 1;
     have_last_verdict_ |= verdict.last();
     if (verdict.ranks_seen() > 0) {
       const bool all = verdict.ranks_seen() >= verdict.world_size();
       announce_at_ = std::min(announce_at_, all ? now : now + kAnnounceTime);
     }
   }
-  const std::optional<std::string> reason = link_.ended();
-  if (reason && !have_last_verdict_ && !std::exchange(link_lost_, true)) {
-    unchecked_.emplace_back("every call after contact with the coordinator was lost");
-    observer_.Trouble(
-        absl::StrCat("no contact with the coordinator, and the job goes on without it (",
-                     Printable(*reason), ")"));
+  if (report_.job().empty()) {
+    report_.set_job(options_.job);
+    report_.set_attempt(journals_.attempt());
   }
+  if (!have_last_verdict_) WatchContact(now);
 }
 
-void Agent::TakeReport(proto::Report report) {
-  report_ = std::move(report);
-  untold_findings_ = !report_.findings().empty();
-  // The coordinator cannot know how long its verdict takes to arrive.
-  for (Finding& finding : *report_.mutable_findings()) {
-    if (finding.proof_time_ns() == 0 || !journals_.Owns(finding.proof_process())) continue;
-    const double ms = (MonotonicNs() - finding.proof_time_ns()) / 1e6;
-    finding.set_detection_ms(detection_ms_.emplace(finding.proof_time_ns(), ms).first->second);
+void Agent::WatchContact(absl::Time now) {
+  const absl::Duration limit =
+      std::clamp(options_.stall_after, kMinSilence, kMaxSilence) + 2 * uplink_.pace();
+  const bool silent =
+      last_verdict_ && now - *last_verdict_ >= limit &&
+      (uplink_.state() == Uplink::State::kDown || uplink_.Unanswered(now) >= kLagLimit);
+  known_.SetCutOff(has_peers_ && silent && uplink_.state() != Uplink::State::kRefused);
+
+  if (std::exchange(told_state_, uplink_.state()) == uplink_.state()) return;
+  if (uplink_.state() == Uplink::State::kUp) {
+    if (!journals_.ranks().empty() && !options_.stop_on.empty()) {
+      unchecked_.emplace("updates made while the coordinator was out of reach, until afterwards");
+    }
+    return observer_.Trouble("in contact with the coordinator, which now gets what it has missed");
   }
+  observer_.Trouble(absl::StrCat(uplink_.state() == Uplink::State::kDown
+                                     ? "no contact with the coordinator"
+                                     : "the coordinator has refused this agent",
+                                 ", and the job goes on without it (", uplink_.reason(), ")"));
 }
 
 void Agent::MoveGates(absl::Time now) {
-  const bool lagging = !unanswered_.empty() && now - unanswered_.front().second > kLagLimit;
-  if (lagging && !link_lost_ && !options_.stop_on.empty() && !std::exchange(lagged_, true)) {
-    unchecked_.emplace_back("updates made while the coordinator lagged, until afterwards");
+  const bool up = uplink_.state() == Uplink::State::kUp;
+  const bool lagging = uplink_.Unanswered(now) > kLagLimit + uplink_.pace();
+  if (lagging && up && !options_.stop_on.empty()) {
+    unchecked_.emplace("updates made while the coordinator lagged, until afterwards");
   }
   // Checking may have halted at an error that the job is to survive.
   const bool halted = std::ranges::any_of(report_.findings(), &Finding::halted);
-  const bool open = link_lost_ || lagging || halted || told_to_end_;
+  const bool open = !up || lagging || halted || told_to_end_;
   journals_.SetGateState(Fatal() != nullptr || stopped_ ? GateState::kClosed
                          : open                         ? GateState::kOpen
                                                         : GateState::kChecking);
 }
 
 void Agent::AnnounceRanks() {
-  if (report_.ranks_seen() > 0 && !std::exchange(announced_, true)) {
-    observer_.Watching(report_.ranks_seen(), report_.world_size());
-  }
+  const bool all = report_.ranks_seen() >= report_.world_size();
+  if (report_.ranks_seen() == 0 || announced_all_ || (announced_ && !all)) return;
+  announced_ = true;
+  announced_all_ = all;
+  observer_.Watching(report_.ranks_seen(), report_.world_size());
 }
 
 const Finding* Agent::Fatal() const {
@@ -222,17 +245,21 @@ const Finding* Agent::Fatal() const {
 
 // The lines go to the coordinator and the trace too, whose readers may not have the files.
 void Agent::ResolveSites() {
-  std::vector<proto::Event> events;
   for (proto::Site& site : rankwatch::ResolveSites(report_)) {
-    *events.emplace_back().mutable_site() = std::move(site);
+    *unsent_.emplace_back().mutable_site() = std::move(site);
   }
-  if (!events.empty()) SendEvents(std::move(events));
+  if (!unsent_.empty()) Flush();
 }
 
 void Agent::Stop() {
   const bool after_a_wait = Fatal()->sides().empty();
   AnnounceRanks();
   stopped_ = true;
+  if (options_.tells_before_stop) {
+    ResolveSites();
+    report_.set_stopped(true);
+    observer_.Found(report_);
+  }
   SendEnding(proto::Ending::STOPPED, 0);
   if (after_a_wait) ras_ = AskRas(journals_.ranks());
   StopRanks({journals_.ranks(), after_a_wait, options_.grace, [this] { Turn(); },
@@ -242,10 +269,20 @@ void Agent::Stop() {
 
 void Agent::EndAll() {
   for (const ProcessId& survivor : command_.EndAll()) {
-    unchecked_.push_back(absl::StrCat("process ", survivor.pid, ", which could not be killed"));
+    unchecked_.insert(absl::StrCat("process ", survivor.pid, ", which could not be killed"));
     observer_.Trouble(absl::StrCat("process ", survivor.pid, " on ", HostName(),
                                    " could not be killed. It is stuck in the kernel, usually on a "
                                    "file system or a GPU driver; the node may need a restart"));
+  }
+}
+
+void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
+  const absl::Time deadline = Now() + limit;
+  for (TakeVerdicts(Now()); !done() && uplink_.has_stream() && Now() < deadline;
+       TakeVerdicts(Now())) {
+    pollfd ready = {uplink_.ready_fd(), POLLIN};
+    poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(kHeartbeat)));
+    if (Now() - last_sent_ >= std::max(kHeartbeat, uplink_.pace())) Flush();
   }
 }
 
@@ -253,34 +290,38 @@ void Agent::Finish() {
   if (Fatal() != nullptr) Stop();
 
   // Ranks that outlive the command may write for ever, so the reading is bounded too.
-  absl::Time deadline = Now() + kLastVerdictLimit;
+  const absl::Time deadline = Now() + kLastVerdictLimit;
   journals_.NoticeExits();
   for (bool more = true; more && Now() < deadline;) {
     std::vector<proto::Event> events = journals_.Read();
     more = !events.empty() || journals_.has_unread();
-    if (!events.empty()) SendEvents(std::move(events));
+    absl::c_move(events, std::back_inserter(unsent_));
+    if (!unsent_.empty()) Flush();
   }
-  const auto await = [&](auto done) {
-    for (TakeVerdicts(Now()); !done() && !link_lost_ && Now() < deadline; TakeVerdicts(Now())) {
-      pollfd ready = {link_.ready_fd(), POLLIN};
-      poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(kHeartbeat)));
-    }
-  };
-  deadline = Now() + kLastVerdictLimit;
-  await([&] { return unanswered_.empty(); });
-  const bool answering = unanswered_.empty();
+  Flush(/*last=*/true);
+  uplink_.Urge(Now());
+  Await(kLastVerdictLimit, [&] { return uplink_.all_answered(); });
+  const bool answering = uplink_.all_answered();
+  if (answering && !told_to_end_) {
+    Await(kPeersEndTime + 2 * uplink_.pace(), [&] { return agents_running_ == 0; });
+  }
   // A mismatch can end the command by itself, and leave some of its ranks waiting.
   if (Fatal() != nullptr && !stopped_) Stop();
   ResolveSites();
-  SendEvents({}, /*last=*/true);
-  link_.Close();
-  deadline = Now() + (answering ? kLastVerdictLimit : absl::ZeroDuration());
-  await([&] { return have_last_verdict_; });
+  uplink_.Close();
+  Await(answering ? kLastVerdictLimit : absl::ZeroDuration(), [&] { return have_last_verdict_; });
   AnnounceRanks();
   rankwatch::ResolveSites(report_);
 
-  if (!have_last_verdict_ && !link_lost_) {
-    unchecked_.emplace_back("the last calls, since the coordinator did not answer");
+  if (uplink_.overflowed()) unchecked_.emplace("calls that did not fit in the agent's backlog");
+  for (const std::string& text : unchecked_) report_.add_unchecked(text);
+  unchecked_.clear();
+  if (!have_last_verdict_) {
+    report_.add_unchecked(uplink_.state() == Uplink::State::kUp
+                              ? "the last calls, since the coordinator did not answer"
+                          : uplink_.state() == Uplink::State::kDown
+                              ? "every call after contact with the coordinator was lost"
+                              : "every call after the coordinator refused this agent");
   }
   // A launcher that gives up after a rank's death leaves that rank's workers behind.
   if (!stopped_ && command_.status().value_or(0) != 0 && !told_to_end_ &&
@@ -290,7 +331,6 @@ void Agent::Finish() {
     EndAll();
   }
   report_.mutable_ras()->Assign(ras_.begin(), ras_.end());
-  report_.set_job(options_.job);
   report_.set_stopped(stopped_);
   for (const std::string& text : unchecked_) report_.add_unchecked(text);
 }

@@ -2,20 +2,19 @@
 #define WATCHDOG_AGENT_AGENT_H_
 
 #include <cstdint>
-#include <deque>
-#include <map>
-#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "proto/coordinator.pb.h"
 #include "watchdog/agent/command.h"
 #include "watchdog/agent/journals.h"
-#include "watchdog/agent/link.h"
+#include "watchdog/agent/known_findings.h"
 #include "watchdog/agent/stack_taker.h"
+#include "watchdog/agent/uplink.h"
 #include "watchdog/trace/writer.h"
 
 namespace rankwatch {
@@ -27,7 +26,7 @@ class Agent {
   class Observer {
    public:
     virtual ~Observer() = default;
-    // The ranks have all been seen, or as many as are likely to be.
+    // As many ranks have been seen as are likely to be. Called again if the rest come after all.
     virtual void Watching(int ranks_seen, int world_size) = 0;
     // Findings that do not stop the job. Called again when they change.
     virtual void Found(const proto::Report& report) = 0;
@@ -36,30 +35,34 @@ class Agent {
 
   struct Options {
     std::string job;
+    std::string key;
+    uint32_t agents = 0;  // That the launcher has started, if that is known.
     std::set<proto::Finding::Kind> stop_on;
     std::set<proto::Finding::Kind> escalated;  // Warnings that are to be errors.
     absl::Duration stall_after;
     absl::Duration timeout;  // Zero for none.
     absl::Duration grace;
     std::string py_spy;
+    // The scheduler may end this agent as soon as the ranks have ended.
+    bool tells_before_stop = false;
   };
 
   // `trace` is null if there is no room for one.
-  Agent(Options options, Command& command, Journals& journals, Link& link, trace::Writer* trace,
+  Agent(Options options, Command& command, Journals& journals, Dial dial, trace::Writer* trace,
         Observer& observer);
 
   // Returns when the command has ended, or its ranks have been stopped or restarted.
   proto::Report Run();
 
  private:
-  void Greet();
+  proto::Hello Greeting() const;
   void Turn();
-  void Send(proto::AgentMessage message);
-  void SendEvents(std::vector<proto::Event> events, bool last = false);
+  void Flush(bool last = false);
   void SendEnding(proto::Ending::Kind kind, int signal);
   void Forward(absl::Time now);
   void TakeVerdicts(absl::Time now);
-  void TakeReport(proto::Report report);
+  void WatchContact(absl::Time now);
+  void Await(absl::Duration limit, absl::FunctionRef<bool()> done);
   void MoveGates(absl::Time now);
   void AnnounceRanks();
   void ResolveSites();
@@ -73,27 +76,30 @@ class Agent {
   const Options options_;
   Command& command_;
   Journals& journals_;
-  Link& link_;
+  Uplink uplink_;
   trace::Writer* const trace_;
   Observer& observer_;
   StackTaker stack_taker_;
+  KnownFindings known_;
+  proto::Report& report_ = known_.report();
 
+  std::vector<proto::Event> unsent_;
+  WatchedProcess::Awaited awaited_;  // As of the last batch.
   uint64_t batches_ = 0;
-  std::deque<std::pair<uint64_t, absl::Time>> unanswered_;  // Batches, and when they were sent.
   absl::Time last_sent_ = absl::InfinitePast();
   absl::Time last_event_ = absl::InfinitePast();
+  std::optional<absl::Time> last_verdict_;
   std::optional<uint64_t> job_time_offset_ns_;  // From the monotonic clock.
   absl::Time announce_at_ = absl::InfiniteFuture();
   absl::Time stop_at_ = absl::InfiniteFuture();
 
-  proto::Report report_;
-  std::map<uint64_t, double> detection_ms_;  // By the time of the call that completed the proof.
-  std::vector<std::string> unchecked_, ras_;
-  bool announced_ = false;
-  bool untold_findings_ = false;
+  std::set<std::string> unchecked_;
+  std::vector<std::string> ras_;
+  uint32_t agents_running_ = 0;
+  Uplink::State told_state_ = Uplink::State::kUp;
+  bool has_peers_ = false;  // Other agents have been heard of.
+  bool announced_ = false, announced_all_ = false;
   bool have_last_verdict_ = false;
-  bool link_lost_ = false;
-  bool lagged_ = false;
   bool stopped_ = false;
   bool told_to_end_ = false;
 };

@@ -122,8 +122,9 @@ void Command::HandleSignals() {
     }
     // The terminal sends Ctrl-C and Ctrl-\ to the whole group, so the command has them already.
     const bool typed = info.ssi_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
-    if (!typed && !status_) kill(pid_, signal);
+    if (!typed && !status_ && pid_ > 0) kill(pid_, signal);
   }
+  if (adopted_ && !adopted_->Running()) status_ = 0;
 }
 
 std::vector<ProcessId> Command::EndAll() {

@@ -32,6 +32,10 @@ class Command {
   absl::Status Start(const std::vector<std::string>& arguments,
                      const std::map<std::string, std::string>& environment);
 
+  // In place of Start: the command is a process that runs already. It is passed no signals, and
+  // its status is zero.
+  void Adopt(const ProcessId& process) { adopted_ = process; }
+
   // Readable when HandleSignals has work.
   int signal_fd() const { return signals_.get(); }
 
@@ -55,6 +59,7 @@ class Command {
   Descriptor signals_;
   std::optional<termios> terminal_;
   pid_t pid_ = 0;
+  std::optional<ProcessId> adopted_;
   std::optional<int> status_;
   std::vector<int> received_;
 };

@@ -30,9 +30,9 @@ uint64_t MonotonicNs() {
   return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-absl::StatusOr<Journals> Journals::Listen() {
+absl::StatusOr<Journals> Journals::Listen(uint32_t attempt) {
   std::random_device random;
-  Journals journals;
+  Journals journals(attempt);
   journals.first_id_ = std::uniform_int_distribution<uint64_t>(1, INT64_MAX)(random);
   journals.address_ = absl::StrCat("rankwatch-", absl::Hex(journals.first_id_));
   journals.listener_ = Descriptor(journal::ListenForJournals(journals.address_.c_str()));
@@ -41,6 +41,10 @@ absl::StatusOr<Journals> Journals::Listen() {
     return absl::ErrnoToStatus(errno, "cannot open a Unix socket");
   }
   return journals;
+}
+
+bool Journals::Answers(const std::string& address) {
+  return !address.empty() && journal::RingBell(address.c_str());
 }
 
 void Journals::Wait(absl::Duration limit, std::vector<pollfd> others) {
@@ -73,18 +77,15 @@ void Journals::Accept() {
       // The newcomer may be taking the rank of a process that has only just ended.
       NoticeExits();
       ++count_;
-      const pid_t parent = process->process() ? process->process()->Parent() : 0;
+      const pid_t parent = process->parent_pid();
       for (const auto& other : processes_) {
         if (other->process() && other->process()->pid == parent) process->SetParent(other->id());
       }
-      const journal::Header& header = *process->header();
-      // An agent that a launcher started sees one attempt, whatever its number.
-      if (header.attempt > attempt_ && count_ > 1) {
+      if (attempts_.StartsNext(*process->header(), parent)) {
         next_attempt_.push_back(std::move(process));
         return true;
       }
-      max_restarts_ = std::max(max_restarts_, header.max_restarts);
-      attempt_ = std::max(attempt_, header.attempt);
+      attempts_.Add(*process->header());
       process->SetGateState(gate_state_);
       processes_.push_back(std::move(process));
     }
@@ -103,6 +104,7 @@ std::vector<proto::Event> Journals::Read() {
   std::vector<proto::Event> events = std::exchange(held_, {});
   const size_t due = events.size();
   for (const auto& process : processes_) process->Read(start_ns, look, events);
+  NoticeFailures();
   std::erase_if(processes_, [](const auto& process) { return process->finished(); });
   if (const auto first = std::ranges::find_if(processes_, &WatchedProcess::is_rank);
       first != processes_.end() && std::ranges::none_of(processes_, Speaks)) {
@@ -121,6 +123,21 @@ std::vector<proto::Event> Journals::Read() {
 
 void Journals::NoticeExits() {
   for (const auto& process : processes_) process->NoticeExit(MonotonicNs());
+  NoticeFailures();
+}
+
+void Journals::NoticeFailures() {
+  for (const auto& process : processes_) {
+    if (process->failed() && process->is_rank()) {
+      attempts_.NoticeFailure(*process->header(), process->parent_pid());
+    }
+  }
+}
+
+WatchedProcess::Awaited Journals::Awaited() const {
+  WatchedProcess::Awaited awaited;
+  for (const auto& process : processes_) process->AddAwaited(awaited);
+  return awaited;
 }
 
 void Journals::SetVerified(const WatchedProcess::Verified& verified) {
@@ -178,7 +195,8 @@ void Journals::AddStacks(uint64_t id, proto::Stacks stacks) {
 
 void Journals::StartNextAttempt() {
   processes_ = std::exchange(next_attempt_, {});
-  attempt_ = processes_.front()->header()->attempt;
+  attempts_.StartNext();
+  for (const auto& process : processes_) attempts_.Add(*process->header());
   held_.clear();
   SetGateState(journal::GateState::kChecking);
 }

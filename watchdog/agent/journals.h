@@ -10,6 +10,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "watchdog/agent/attempts.h"
 #include "watchdog/agent/descriptor.h"
 #include "watchdog/agent/watched_process.h"
 #include "watchdog/stacks/capture.h"
@@ -22,7 +23,10 @@ uint64_t MonotonicNs();
 // The journals of every process that has reached this agent.
 class Journals {
  public:
-  static absl::StatusOr<Journals> Listen();
+  static absl::StatusOr<Journals> Listen(uint32_t attempt);
+
+  // Whether an agent on this machine has that address.
+  static bool Answers(const std::string& address);
 
   // What a process needs in RANKWATCH_AGENT.
   const std::string& address() const { return address_; }
@@ -34,6 +38,7 @@ class Journals {
   std::vector<proto::Event> Read();
   void NoticeExits();
 
+  WatchedProcess::Awaited Awaited() const;
   void SetVerified(const WatchedProcess::Verified& verified);
   void SetGateState(journal::GateState state);
 
@@ -49,8 +54,8 @@ class Journals {
   bool has_unread() const { return !held_.empty(); }
 
   // An elastic launcher's restarts. The ranks of the next attempt are not read until it is started.
-  uint32_t attempt() const { return attempt_; }
-  bool restarts_left() const { return attempt_ < max_restarts_; }
+  uint32_t attempt() const { return attempts_.number(); }
+  bool restarts_left() const { return attempts_.restarts_left(); }
   bool restarted() const { return !next_attempt_.empty(); }
   void StartNextAttempt();
 
@@ -58,7 +63,8 @@ class Journals {
   void Accept();
 
  private:
-  Journals() = default;
+  explicit Journals(uint32_t attempt) : attempts_(attempt) {}
+  void NoticeFailures();
   StackTarget TargetOf(const ProcessId& process, bool in_child) const;
 
   std::string address_;
@@ -71,8 +77,7 @@ class Journals {
   uint64_t first_id_ = 0;
   uint64_t count_ = 0;
   uint64_t next_look_ns_ = 0;
-  uint32_t attempt_ = 0;
-  uint32_t max_restarts_ = 0;
+  Attempts attempts_;
 };
 
 }  // namespace rankwatch

@@ -1,13 +1,15 @@
 #include "watchdog/agent/link.h"
 
-#include <sys/eventfd.h>
-
 #include <utility>
+
+#include "proto/transport.h"
 
 namespace rankwatch {
 
-Link::Link(const std::shared_ptr<grpc::Channel>& channel)
-    : ready_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)), stub_(proto::Coordinator::NewStub(channel)) {
+Link::Link(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
+           std::function<void()> wake)
+    : wake_(std::move(wake)), stub_(proto::Coordinator::NewStub(channel)) {
+  AddToken(token, context_);
   stub_->async()->Watch(&context_, this);
   // Writes start outside the stream's callbacks, so it must not end until they have stopped.
   AddHold();
@@ -20,18 +22,18 @@ Link::~Link() {
   const absl::MutexLock lock(mutex_, absl::Condition(&done_));
 }
 
-void Link::Send(proto::AgentMessage message) {
-  bool overflowed = false;
+void Link::Send(std::shared_ptr<const proto::AgentMessage> message) {
   {
     const absl::MutexLock lock(mutex_);
     if (closing_ || broken_) return;
-    queued_bytes_ += message.ByteSizeLong();
     queue_.push_back(std::move(message));
-    overflowed = broken_ = queued_bytes_ > kMaxQueuedBytes;
-    if (overflowed) reason_ = "it fell too far behind";
   }
-  if (overflowed) context_.TryCancel();
   Pump();
+}
+
+size_t Link::queued() const {
+  const absl::MutexLock lock(mutex_);
+  return queue_.size();
 }
 
 void Link::Close() {
@@ -50,7 +52,7 @@ void Link::Pump() {
     if (writing_ || released_) return;
     if (!broken_ && !queue_.empty()) {
       writing_ = true;
-      next = &queue_.front();
+      next = queue_.front().get();
     } else if (broken_ || closing_) {
       released_ = true;
       half_close = !broken_;
@@ -66,7 +68,6 @@ void Link::Pump() {
 void Link::OnWriteDone(bool ok) {
   {
     const absl::MutexLock lock(mutex_);
-    queued_bytes_ -= queue_.front().GetCachedSize();
     queue_.pop_front();
     writing_ = false;
     broken_ |= !ok;
@@ -81,26 +82,25 @@ void Link::OnReadDone(bool ok) {
     broken_ |= !ok;
   }
   if (!ok) return Pump();
-  eventfd_write(ready_.get(), 1);
+  wake_();
   StartRead(&incoming_);
 }
 
 void Link::OnDone(const grpc::Status& status) {
   const absl::MutexLock lock(mutex_);
-  if (reason_.empty()) reason_ = status.ok() ? "it ended the stream" : status.error_message();
+  status_ = status;
   done_ = true;
-  eventfd_write(ready_.get(), 1);
+  wake_();
 }
 
 std::vector<proto::Verdict> Link::TakeVerdicts() {
-  ready_.Drain();
   const absl::MutexLock lock(mutex_);
   return std::exchange(verdicts_, {});
 }
 
-std::optional<std::string> Link::ended() const {
+std::optional<grpc::Status> Link::ended() const {
   const absl::MutexLock lock(mutex_);
-  return done_ && verdicts_.empty() ? std::optional(reason_) : std::nullopt;
+  return done_ && verdicts_.empty() ? std::optional(status_) : std::nullopt;
 }
 
 }  // namespace rankwatch

@@ -1,5 +1,7 @@
 #include "watchdog/agent/stop.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <utility>
@@ -23,7 +25,9 @@ void AddFamilies(const std::vector<ProcessId>& ranks, std::vector<ProcessId>& pr
         rank.Running() ? Descendants(rank.pid) : std::vector<ProcessId>();
     family.insert(family.begin(), rank);
     for (const ProcessId& process : family) {
-      if (!absl::c_linear_search(processes, process)) processes.push_back(process);
+      // A rank may have started this agent.
+      if (process.pid == getpid() || absl::c_linear_search(processes, process)) continue;
+      processes.push_back(process);
     }
   }
 }

@@ -75,6 +75,7 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
     if (header_->launcher_rank >= 0) {
       started.set_launcher_rank(header_->launcher_rank);
       started.set_launcher_size(header_->launcher_size);
+      started.set_launcher_nodes(header_->launcher_nodes);
     }
   }
   // The waits are read first, so that the calls they name are among what is read next.
@@ -121,6 +122,15 @@ void WatchedProcess::AppendWaits(const std::vector<journal::Wait>& waits, uint64
   if (std::string text = standing.SerializeAsString(); text != sent_waits_) {
     sent_waits_ = std::move(text);
     *Append(events, now_ns).mutable_waits() = std::move(standing);
+  }
+}
+
+void WatchedProcess::AddAwaited(Awaited& awaited) const {
+  for (const auto& [member, join] : decoder_.members()) {
+    if (const uint64_t sequence = reader_.Awaited(member); sequence != 0) {
+      uint64_t& least = awaited.emplace(join.communicator(), sequence).first->second;
+      least = std::min(least, sequence);
+    }
   }
 }
 

@@ -2,6 +2,7 @@
 #define WATCHDOG_AGENT_WATCHED_PROCESS_H_
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <set>
@@ -20,6 +21,7 @@ namespace rankwatch {
 class WatchedProcess {
  public:
   using Verified = google::protobuf::Map<uint64_t, uint64_t>;
+  using Awaited = std::map<uint64_t, uint64_t>;
 
   // `id` names the process in events. Returns null if the descriptor is not a journal.
   static std::unique_ptr<WatchedProcess> Open(const Descriptor& journal,
@@ -39,13 +41,17 @@ class WatchedProcess {
   // Nothing more will be read.
   bool finished() const { return finished_; }
 
+  // Adds the marks that its gates wait for, by communicator, where they are lower.
+  void AddAwaited(Awaited& awaited) const;
   void SetVerified(const Verified& verified);
   void SetGateState(journal::GateState state);
   void SetParent(uint64_t parent) { parent_ = parent; }
 
   uint64_t id() const { return id_; }
+  pid_t parent_pid() const { return parent_pid_; }
   bool is_rank() const { return is_rank_; }
   const std::optional<ProcessId>& process() const { return watch_.process(); }
+  bool failed() const { return exit_ && (!exit_->has_status() || exit_->status() != 0); }
   int exit_fd() const { return exit_ ? -1 : watch_.fd(); }
 
   // The memory stays mapped for as long as the pointer is held.
@@ -65,6 +71,7 @@ class WatchedProcess {
   const pid_t pid_;
   const uint64_t id_;
   const ExitWatch watch_;
+  const pid_t parent_pid_ = watch_.process() ? watch_.process()->Parent() : 0;
   uint64_t parent_ = 0;
   uint64_t time_ns_ = 0;
   uint64_t dropped_ = 0;

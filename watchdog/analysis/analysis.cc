@@ -4,8 +4,11 @@
 #include <set>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/strings/str_cat.h"
+#include "proto/calls.h"
 #include "proto/sites.h"
+#include "watchdog/analysis/whereabouts.h"
 
 namespace rankwatch {
 namespace {
@@ -13,7 +16,12 @@ namespace {
 using proto::Event;
 using proto::Finding;
 
+// A tick looks at every process, so a large job has fewer.
 constexpr absl::Duration kTickInterval = absl::Milliseconds(50);
+constexpr absl::Duration kTickIntervalPerProcess = absl::Microseconds(30);
+
+constexpr int64_t kProcessBytes = 12 << 10, kEntryBytes = 512;
+constexpr size_t kMaxNoteBytes = 16 << 10;
 
 // A scheduler signals the ranks and their agent at about the same time, and after a notice may
 // leave the job some minutes.
@@ -70,16 +78,65 @@ Analysis::Analysis(Policy policy) {
 
 void Analysis::Add(const proto::Batch& batch, absl::Time now) {
   for (const Event& event : batch.events()) {
+    if (!limits_.ok()) return;
     Add(event, {++counters_.ordinal, event.process(), event.time_ns(), batch.time_ns(), now});
+    CheckLimits();
+  }
+  if (batch.summary()) {
+    for (const Event& event : batch.events()) {
+      if (event.has_join()) habits_.NoticeGap({event.process(), event.join().local_rank()});
+    }
   }
   if (now >= next_tick_) Tick(now);
+}
+
+void Analysis::CheckLimits() {
+  const Policy& policy = job_.policy;
+  const auto processes = std::max({job_.lives.size(), job_.processes.size(), memberships_.size()});
+  const auto entries = communicators_.size() + groups_.size() + aliases_.size();
+  const auto definition_bytes = static_cast<int64_t>(job_.definitions.bytes());
+  if (definition_bytes > policy.max_definition_bytes) {
+    limits_ = absl::ResourceExhaustedError(
+        absl::StrCat("the job's keys and call sites take more than the limit of ",
+                     policy.max_definition_bytes >> 20, " MB"));
+  } else if (tally_.bytes +
+                 static_cast<int64_t>(processes * kProcessBytes + entries * kEntryBytes) >
+             policy.max_bytes) {
+    limits_ = absl::ResourceExhaustedError(
+        absl::StrCat("the job's ranks and unverified calls take more than the limit of ",
+                     policy.max_bytes >> 20, " MB"));
+  }
+}
+
+void Analysis::SetAgents(int heard, int expected) {
+  job_.agents = heard;
+  job_.agents_expected = std::max(job_.agents_expected, expected);
+}
+
+bool Analysis::complete() const {
+  return job_.all_in_sight() && processes().ranks_seen() >= std::max(processes().world_size(), 1);
+}
+
+absl::Duration Analysis::LongestWait(absl::Time now) const {
+  absl::Duration longest;
+  for (const auto& [process, life] : job_.lives) {
+    for (const StandingWait& standing : life.waits) {
+      if (life.live() && Holds(standing.wait))
+        longest = std::max(longest, life.Idle(standing, now));
+    }
+  }
+  return longest;
+}
+
+proto::Whereabouts Analysis::Locate(absl::Time now, std::optional<absl::Time> stacks_since) {
+  return FindWhereabouts(job_, habits_, stacks_, now, stacks_since);
 }
 
 void Analysis::Add(const Event& event, const Proof& proof) {
   const uint64_t process = event.process();
   switch (event.what_case()) {
     case Event::kCall:
-      return Call(event.call(), proof);
+      return Call(event, proof);
     case Event::kJoin:
       return Join(event.join(), proof);
     case Event::kLeave:
@@ -97,6 +154,7 @@ void Analysis::Add(const Event& event, const Proof& proof) {
     case Event::kGroup:
       return Declare(event.group(), proof);
     case Event::kStarted:
+      if (event.started().launcher_size() > job_.policy.max_ranks) return;
       return job_.processes.Start(process, event.started());
     case Event::kDevice:
       bad_inputs_.Add(event.device(), proof);
@@ -135,24 +193,34 @@ void Analysis::Add(const Event& event, const Proof& proof) {
   }
 }
 
-void Analysis::Call(const proto::Call& call, const Proof& proof) {
+void Analysis::Call(const Event& event, const Proof& proof) {
+  const proto::Call& call = event.call();
   const auto entry = communicators_.find(Resolve(call.communicator()));
   if (entry == communicators_.end() || !entry->second.communicator) return;
   Communicator& communicator = *entry->second.communicator;
+  absl::InlinedVector<int, 16> ranks;
+  absl::InlinedVector<Participant, 16> callers;
+  ForEachCaller(event, [&](uint64_t process, int rank) {
+    job_.lives[process].Progress(proof.now);
+    if (!communicator.Holds(process, rank)) return;
+    ranks.push_back(rank);
+    const Participant who = callers.emplace_back(*communicator.who(rank));
+    if (who.local_rank != 0) thread_ranks_[{process, call.thread()}] = who.local_rank;
+  });
+  if (ranks.empty() || ranks.front() != call.rank()) return;
   const uint64_t verified = communicator.verified();
-  counters_.revision += communicator.Add(call, proof);
+  counters_.revision += communicator.Add(call, ranks, proof);
   if (communicator.verified() != verified) Publish(entry->first, entry->second);
-
-  job_.lives[proof.process].Progress(proof.now);
-  if (call.rank() < 0 || call.rank() >= communicator.size()) return;
-  if (const std::optional<Participant>& who = communicator.who(call.rank())) {
-    habits_.Add(*who, call);
-    if (who->local_rank != 0) thread_ranks_[{proof.process, call.thread()}] = who->local_rank;
-  }
+  habits_.Add(call, callers, ranks);
 }
 
 void Analysis::Join(const proto::Join& join, const Proof& proof) {
-  if (join.rank() < 0 || join.rank() >= join.size() || join.size() > kMaxRanks) return;
+  if (join.rank() < 0 || join.rank() >= join.size()) return;
+  if (join.size() > job_.policy.max_ranks) {
+    limits_ = absl::ResourceExhaustedError(absl::StrCat(
+        "the job has ", join.size(), " ranks, and the limit is ", job_.policy.max_ranks));
+    return;
+  }
   const Participant who = {proof.process, join.local_rank()};
   job_.processes.Join(proof.process, join);
   exits_.NoticeRank(who, proof.now);
@@ -197,6 +265,7 @@ void Analysis::Declare(const proto::Group& group, const Proof& proof) {
 }
 
 void Analysis::Note(const proto::Note& note, const Proof& proof) {
+  if (note.text().size() > kMaxNoteBytes) return;
   if (note.kind() == proto::Note::WRONG_DEVICE) return bad_inputs_.Add(note, proof);
   if (note.kind() != proto::Note::NOT_WATCHED) return job_.processes.Add(proof.process, note);
   if (not_watched_.size() < kMaxNotWatched) not_watched_.insert(note.text());
@@ -211,7 +280,7 @@ void Analysis::Exit(const proto::Exit& exit, const Proof& proof) {
   }
   for (const auto& [id, rank] : memberships_[process]) Leave(process, id, rank);
   memberships_.erase(process);
-  habits_.Forget(process);
+  for (const Participant who : job_.processes.RanksOf(process)) habits_.Forget(who);
   // Data loaders start new workers for every epoch.
   if (job_.processes.RanksOf(process).empty() && !job_.processes.Launched(process)) {
     job_.processes.Forget(process);
@@ -280,7 +349,7 @@ void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {
 }
 
 void Analysis::Tick(absl::Time now) {
-  next_tick_ = now + kTickInterval;
+  next_tick_ = now + std::max(kTickInterval, kTickIntervalPerProcess * job_.lives.size());
   TickCommunicators(now);
   bad_inputs_.Tick(now);
   if (halted_ || ending_) return;
@@ -290,7 +359,7 @@ void Analysis::Tick(absl::Time now) {
   std::set<uint64_t> members;
   for (const auto& [process, life] : job_.lives) {
     const auto held = memberships_.find(process);
-    if (held != memberships_.end() && !held->second.empty()) members.insert(process);
+    if (held != memberships_.end() && !held->second.empty()) members.insert(members.end(), process);
     for (const StandingWait& standing : life.waits) {
       if (life.live() && now - standing.since >= hangs_.youngest_wait())
         graph.Add(process, standing);

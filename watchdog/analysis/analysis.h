@@ -10,6 +10,7 @@
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/events.pb.h"
 #include "proto/report.pb.h"
@@ -29,8 +30,6 @@ inline constexpr int kReportFormat = 1;
 // make no sense are ignored.
 class Analysis {
  public:
-  static constexpr int kMaxRanks = 1 << 20;
-
   explicit Analysis(Policy policy = {});
   Analysis(const Analysis&) = delete;
   Analysis& operator=(const Analysis&) = delete;
@@ -40,6 +39,12 @@ class Analysis {
 
   // Takes in what the latest events mean, which Add does only now and then.
   void Tick(absl::Time now);
+
+  // How many agents have been heard of, and how many the launcher has started, if that is known.
+  void SetAgents(int heard, int expected);
+
+  // Which of the policy's limits the job has passed. No event is taken in after that.
+  const absl::Status& limits() const { return limits_; }
 
   // The processes whose stacks are wanted since the last call, each with its request's number.
   std::map<uint64_t, uint64_t> TakeStackRequests() { return stacks_.TakeRequests(); }
@@ -51,7 +56,17 @@ class Analysis {
   uint64_t revision() const { return counters_.revision; }
 
   uint64_t operations_checked() const { return tally_.checked; }
+  uint64_t records_dropped() const { return dropped_; }
   const Processes& processes() const { return job_.processes; }
+
+  // Every rank and every agent that is known of has been seen.
+  bool complete() const;
+
+  // Of the live processes' waits that are known to hold a thread or a stream.
+  absl::Duration LongestWait(absl::Time now) const;
+
+  // With `stacks_since`, it asks for stacks, and shows those that are as fresh.
+  proto::Whereabouts Locate(absl::Time now, std::optional<absl::Time> stacks_since);
 
   // The facts. Their wording is added by watchdog/report.
   proto::Report Report() const;
@@ -70,12 +85,13 @@ class Analysis {
   void Join(const proto::Join& join, const Proof& proof);
   void Leave(uint64_t process, uint64_t communicator, int rank);
   void Declare(const proto::Group& group, const Proof& proof);
-  void Call(const proto::Call& call, const Proof& proof);
+  void Call(const proto::Event& event, const Proof& proof);
   void Mark(const proto::Mark& mark, const Proof& proof);
   void Note(const proto::Note& note, const Proof& proof);
   void Exit(const proto::Exit& exit, const Proof& proof);
   void Contact(proto::Contact::State state, const Proof& proof);
   void End(const proto::Ending& ending, const Proof& proof);
+  void CheckLimits();
   void TickCommunicators(absl::Time now);
   void KeepAsEvidence(const proto::Wait& wait);
   void Publish(uint64_t id, const Tracked& tracked);
@@ -101,6 +117,7 @@ class Analysis {
   Stragglers stragglers_{job_, counters_};
   BadInputs bad_inputs_{job_, counters_};
 
+  absl::Status limits_;
   absl::Time next_tick_ = absl::InfinitePast();
   bool halted_ = false;  // A mismatch explains whatever happens next.
   // Once the job is being ended: the event's ordinal, and the signal if one was the reason.

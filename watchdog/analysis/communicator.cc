@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/algorithm/container.h"
+#include "absl/container/inlined_vector.h"
 #include "watchdog/analysis/call_mismatch.h"
 
 namespace rankwatch {
@@ -18,14 +19,20 @@ constexpr int kSender = 0, kReceiver = 1;
 }  // namespace
 
 Communicator::Communicator(int size, const JobContext& job, Tally& tally)
-    : job_(job), tally_(tally), members_(size), collectives_{{size, kCollectiveHistory}} {}
+    : job_(job),
+      tally_(tally),
+      members_(size),
+      collectives_{{size, kCollectiveHistory, tally.bytes}} {}
 
 bool Communicator::Join(const proto::Join& join, Participant who, const Proof& proof) {
   Member& member = members_[join.rank()];
   if (member.who && !member.left) return false;
   member = {.who = who, .last_heard = proof.ordinal};
   ++present_;
+  discarded_.erase(join.rank());
   collectives_.matcher.SetExpected(join.rank(), true);
+  collectives_.matcher.Resume(join.rank(), join.resumes_after(), join.verified());
+  if (join.resumes_after() != 0 || join.verified() != 0) join_time_ = kRejoinTime;
   if (listed_members_.empty() && join.members_size() == size()) {
     listed_members_.assign(join.members().begin(), join.members().end());
   }
@@ -39,9 +46,8 @@ void Communicator::SetHeard(int rank, bool heard) {
 }
 
 std::optional<Participant> Communicator::Leave(int rank, uint64_t process) {
-  if (rank < 0 || rank >= size()) return std::nullopt;
+  if (!Holds(process, rank)) return std::nullopt;
   Member& member = members_[rank];
-  if (!member.who || member.who->process != process || member.left) return std::nullopt;
   member.left = true;
   --present_;
   collectives_.matcher.SetExpected(rank, false);
@@ -49,16 +55,25 @@ std::optional<Participant> Communicator::Leave(int rank, uint64_t process) {
   return member.who;
 }
 
-bool Communicator::Add(const proto::Call& call, const Proof& proof) {
-  if (call.rank() < 0 || call.rank() >= size()) return false;
-  Member& member = members_[call.rank()];
-  if (!member.who || member.who->process != proof.process || member.left) return false;
+bool Communicator::Holds(uint64_t process, int rank) const {
+  if (rank < 0 || rank >= size()) return false;
+  const Member& member = members_[rank];
+  return member.who && member.who->process == process && !member.left;
+}
+
+bool Communicator::Add(const proto::Call& call, absl::Span<const int> ranks, const Proof& proof) {
   if (!first_call_) first_call_ = proof.now;
   if (IsTransfer(call.signature())) return AddTransfer(call, proof);
-  member.last_heard = proof.ordinal;
-  if (!call.discarded()) return AddTo(collectives_, call.rank(), call, proof);
-  member.discarded = call;
-  return false;
+  absl::InlinedVector<int, 16> moved;
+  for (const int rank : ranks) {
+    members_[rank].last_heard = proof.ordinal;
+    if (call.discarded()) {
+      discarded_[rank] = call;
+    } else if (collectives_.matcher.Reach(rank, call.sequence())) {
+      moved.push_back(rank);
+    }
+  }
+  return !moved.empty() && AddTo(collectives_, call, moved, proof);
 }
 
 bool Communicator::AddTransfer(const proto::Call& call, const Proof& proof) {
@@ -81,11 +96,15 @@ bool Communicator::AddTransfer(const proto::Call& call, const Proof& proof) {
   const Channel channel = {sends ? call.rank() : signature.peer(), receiver, signature.tag()};
   auto entry = transfers_.find(channel);
   if (entry == transfers_.end()) {
-    entry = transfers_.emplace(channel, Sequence{{2, kTransferHistory, call.sequence() - 1}}).first;
+    entry =
+        transfers_
+            .emplace(channel, Sequence{{2, kTransferHistory, tally_.bytes, call.sequence() - 1}})
+            .first;
   }
   Sequence& sequence = entry->second;
   sequence.last_heard[sends ? kSender : kReceiver] = proof.ordinal;
-  const bool changed = AddTo(sequence, sends ? kSender : kReceiver, call, proof);
+  const bool changed = sequence.matcher.Reach(sends ? kSender : kReceiver, call.sequence()) &&
+                       AddTo(sequence, call, {call.rank()}, proof);
   // A program may use each tag only once.
   if (signature.tag() != 0 && sequence.matcher.pending() == 0 && sequence.divergences.empty()) {
     transfers_.erase(entry);
@@ -93,12 +112,12 @@ bool Communicator::AddTransfer(const proto::Call& call, const Proof& proof) {
   return changed;
 }
 
-bool Communicator::AddTo(Sequence& sequence, int member, const proto::Call& call,
+bool Communicator::AddTo(Sequence& sequence, const proto::Call& call, absl::Span<const int> ranks,
                          const Proof& proof) {
-  const std::shared_ptr<Position> position = sequence.matcher.Reach(member, call.sequence());
+  const std::shared_ptr<Position> position = sequence.matcher.Open(call.sequence());
   bool changed = false;
   if (position != nullptr) {
-    const Variant& added = position->Add(call);
+    const Variant& added = position->Add(call, ranks);
     // Past a mismatch the calls are out of step, and are kept only to explain it.
     if (!position->mismatched && call.sequence() < sequence.matcher.halted_at()) {
       const Agreement agreement = Judge(*position, added, job_.definitions);
@@ -109,7 +128,7 @@ bool Communicator::AddTo(Sequence& sequence, int member, const proto::Call& call
       if (position->callers == size()) NoteKeys(*position);
     }
     for (Divergence& divergence : sequence.divergences) {
-      if (divergence.at == position) Witness(divergence);
+      if (divergence.at == position) Witness(divergence, call, ranks);
     }
   }
   Advance(sequence);
@@ -119,7 +138,7 @@ bool Communicator::AddTo(Sequence& sequence, int member, const proto::Call& call
 void Communicator::Diverge(Sequence& sequence, const std::shared_ptr<Position>& at, bool certain,
                            const Proof& proof) {
   Divergence divergence = {at, sequence.matcher.Before(at->sequence), proof, certain};
-  Witness(divergence);
+  for (const Variant& variant : at->variants) Witness(divergence, variant.call, variant.ranks);
   auto& known = sequence.divergences;
   std::erase_if(known, [&](const Divergence& other) { return other.at == at; });
   warned_ |= !certain;
@@ -140,22 +159,20 @@ void Communicator::Diverge(Sequence& sequence, const std::shared_ptr<Position>& 
 }
 
 // Keeps what the callers have said so far, which they may go on to bury under later steps.
-void Communicator::Witness(Divergence& divergence) {
+void Communicator::Witness(Divergence& divergence, const proto::Call& call,
+                           absl::Span<const int> ranks) {
   int64_t first_step = INT64_MAX;
   for (const Variant& variant : divergence.at->variants) {
     first_step = std::min(first_step, variant.call.step());
   }
-  for (const Variant& variant : divergence.at->variants) {
-    for (const int rank : variant.ranks) {
-      if (divergence.notes.contains(rank)) continue;
-      const Member& member = members_[rank];
-      // For a rank that is steps ahead of its peers, the cause may lie in their step.
-      divergence.notes[rank] =
-          job_.processes.Notes(*member.who, variant.call.thread(), first_step, variant.call.step());
-      if (member.discarded && member.discarded->sequence() == divergence.at->sequence &&
-          !IsTransfer(variant.call.signature())) {
-        divergence.discarded[rank] = *member.discarded;
-      }
+  for (const int rank : ranks) {
+    // For a rank that is steps ahead of its peers, the cause may lie in their step.
+    divergence.notes[rank] =
+        job_.processes.Notes(*members_[rank].who, call.thread(), first_step, call.step());
+    const auto empty = discarded_.find(rank);
+    if (empty != discarded_.end() && empty->second.sequence() == divergence.at->sequence &&
+        !IsTransfer(call.signature())) {
+      divergence.discarded[rank] = empty->second;
     }
   }
 }
@@ -182,14 +199,18 @@ bool Communicator::Settle(Sequence& sequence, absl::Time now) {
   bool changed = false;
   for (Divergence& divergence : sequence.divergences) {
     if (divergence.settled) continue;
-    bool all_here = true;
-    for (int rank = 0; all_here && &sequence == &collectives_ && rank < size(); ++rank) {
+    const auto to_come = [&](int rank) {
       // One whose agent has only just gone silent may be heard of again in time.
       const bool may_come =
           members_[rank].who ? !members_[rank].left : sequence.matcher.expected(rank);
-      all_here = !may_come || sequence.matcher.reached(rank) >= divergence.at->sequence;
+      return may_come && sequence.matcher.reached(rank) < divergence.at->sequence;
+    };
+    // The search goes round from the rank that was missing last time.
+    int here = &sequence == &collectives_ ? 0 : size();
+    for (; here < size() && !to_come(divergence.missing); ++here) {
+      divergence.missing = (divergence.missing + 1) % size();
     }
-    divergence.settled = all_here || now - divergence.proof.now >= kSettleTime;
+    divergence.settled = here == size() || now - divergence.proof.now >= kSettleTime;
     changed |= divergence.settled;
   }
   return changed;
@@ -198,7 +219,7 @@ bool Communicator::Settle(Sequence& sequence, absl::Time now) {
 bool Communicator::Tick(absl::Time now) {
   // The others may be heard of only after the first has come and gone, and get as long to join.
   if (!first_call_ && present_ == 0) first_call_ = now;
-  if (!gave_up_on_absent_ && first_call_ && now - *first_call_ >= kJoinTime) {
+  if (!gave_up_on_absent_ && first_call_ && now - *first_call_ >= join_time_) {
     gave_up_on_absent_ = true;
     for (int rank = 0; rank < size(); ++rank) {
       if (!members_[rank].who) collectives_.matcher.SetExpected(rank, false);
@@ -218,8 +239,9 @@ uint64_t Communicator::pending() const {
 }
 
 bool Communicator::finished() const {
-  const bool all_came = absl::c_all_of(members_, [](const Member& m) { return m.who.has_value(); });
-  return present_ == 0 && (all_came || gave_up_on_absent_) && collectives_.divergences.empty() &&
+  const auto came = [](const Member& member) { return member.who.has_value(); };
+  return present_ == 0 && (gave_up_on_absent_ || absl::c_all_of(members_, came)) &&
+         collectives_.divergences.empty() &&
          absl::c_all_of(transfers_, [](const auto& t) { return t.second.divergences.empty(); });
 }
 

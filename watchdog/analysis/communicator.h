@@ -23,6 +23,7 @@ struct Tally {
   uint64_t checked = 0;
   uint64_t unchecked = 0;  // Not seen on every member.
   uint64_t from_any_source = 0;
+  int64_t bytes = 0;  // Of the communicators and the calls that they keep.
 };
 
 // Compares the calls made on one communicator.
@@ -30,6 +31,8 @@ class Communicator {
  public:
   // A member that has not joined this long after the first call is out of sight.
   static constexpr absl::Duration kJoinTime = absl::Seconds(2);
+  // Agents find a coordinator that has been started again one by one.
+  static constexpr absl::Duration kRejoinTime = absl::Seconds(8);
 
   // Adds to `tally` as calls are compared.
   Communicator(int size, const JobContext& job, Tally& tally);
@@ -45,8 +48,11 @@ class Communicator {
   // Returns who left, if `process` held the rank.
   std::optional<Participant> Leave(int rank, uint64_t process);
 
-  // Both return whether a finding changed.
-  bool Add(const proto::Call& call, const Proof& proof);
+  bool Holds(uint64_t process, int rank) const;
+
+  // Both return whether a finding changed. `ranks` all made the call, and are held. The call is
+  // that of the first.
+  bool Add(const proto::Call& call, absl::Span<const int> ranks, const Proof& proof);
   bool Tick(absl::Time now);
 
   uint64_t verified() const { return collectives_.matcher.verified(); }
@@ -86,7 +92,6 @@ class Communicator {
     std::optional<Participant> who;
     bool left = false;
     uint64_t last_heard = 0;  // The ordinal of its join or its last collective.
-    std::optional<proto::Call> discarded;
   };
 
   // Calls that are paired in order: the collectives, or one rank's sends to another.
@@ -98,10 +103,11 @@ class Communicator {
   using Channel = std::tuple<int, int, int>;  // Sender, receiver, tag.
 
   bool AddTransfer(const proto::Call& call, const Proof& proof);
-  bool AddTo(Sequence& sequence, int member, const proto::Call& call, const Proof& proof);
+  bool AddTo(Sequence& sequence, const proto::Call& call, absl::Span<const int> ranks,
+             const Proof& proof);
   void Diverge(Sequence& sequence, const std::shared_ptr<Position>& at, bool certain,
                const Proof& proof);
-  void Witness(Divergence& divergence);
+  void Witness(Divergence& divergence, const proto::Call& call, absl::Span<const int> ranks);
   void Advance(Sequence& sequence);
   void NoteKeys(const Position& position);
   bool Settle(Sequence& sequence, absl::Time now);
@@ -111,12 +117,14 @@ class Communicator {
   const JobContext& job_;
   Tally& tally_;
   std::vector<Member> members_;
+  absl::flat_hash_map<int, proto::Call> discarded_;  // Each rank's last empty collective.
   std::vector<int> listed_members_;
   int present_ = 0;
   Sequence collectives_;
   std::map<Channel, Sequence> transfers_;
   absl::flat_hash_set<int> any_source_receivers_;
   std::optional<absl::Time> first_call_;
+  absl::Duration join_time_ = kJoinTime;
   bool gave_up_on_absent_ = false;
   bool warned_ = false;
   // For each list of keys, the latest run of steps in which every member had it.

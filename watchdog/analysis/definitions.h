@@ -31,6 +31,8 @@ class Definitions {
     if (known == sites_.end() ? Admit(site) : adds) sites_[site.id()] = site;
   }
 
+  size_t bytes() const { return bytes_; }
+
   const Keys& keys(uint64_t id) const {
     static const Keys kNone;
     const auto found = key_lists_.find(id);

@@ -33,6 +33,7 @@ struct Proof {
   void Stamp(proto::Finding& finding) const {
     finding.set_id(ordinal);
     finding.set_proof_process(process);
+    finding.set_witness(process);
     finding.set_proof_time_ns(event_time_ns);
     finding.set_detection_ms(batch_time_ns > event_time_ns ? (batch_time_ns - event_time_ns) / 1e6
                                                            : 0);
@@ -47,6 +48,7 @@ struct Divergence {
   Proof proof;
   bool certain;  // Otherwise the calls work together, and only inferred keys differ.
   bool settled = false;
+  int missing = 0;  // Until then, a rank that has not come.
   absl::btree_map<int, std::vector<proto::Note>> notes;
   // An empty collective that the rank made just before, where its peers' call is not empty.
   absl::btree_map<int, proto::Call> discarded;

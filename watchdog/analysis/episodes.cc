@@ -57,7 +57,10 @@ void Episodes::AppendFindings(std::vector<Finding>& findings) const {
 }
 
 void Blame(const std::set<Participant>& culprits, const Processes& processes, Finding& finding) {
-  for (const Participant who : culprits) *finding.add_culprit_locations() = processes.Locate(who);
+  for (const Participant who : culprits) {
+    *finding.add_culprit_locations() = processes.Locate(who);
+    if (finding.witness() == 0) finding.set_witness(who.process);
+  }
   std::ranges::stable_sort(*finding.mutable_culprit_locations(), {}, &proto::RankLocation::rank);
 }
 

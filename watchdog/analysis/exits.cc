@@ -93,6 +93,7 @@ void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& 
   for (const Participant who : ordered) {
     const Life& life = job.life(who.process);
     if (!life.gone()) continue;
+    if (finding.witness() == 0) finding.set_witness(who.process);
     proto::ShownExit*& shown = alike[{causes.contains(who), Manner(life)}];
     if (shown == nullptr) {
       if (finding.exits_size() == kMaxExitsShown) continue;
@@ -136,6 +137,9 @@ void Exits::NoticeRank(Participant who, absl::Time now) {
 
 std::set<Participant> Exits::Gone() const {
   std::set<Participant> gone;
+  if (absl::c_none_of(job_.lives, [](const auto& entry) { return entry.second.gone(); })) {
+    return gone;
+  }
   std::set<int> joined;
   bool trouble = false;
   for (const uint64_t process : ranks_) {
@@ -322,7 +326,10 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
       return awaited;
     }
     finding.set_basis(Finding::FIRST);
-    if (causes.size() < gone.size() || std::ssize(gone) < job_.processes.world_size()) {
+    const bool alike =
+        causes.size() == gone.size() && std::ssize(gone) >= job_.processes.world_size();
+    // What the ranks in sight followed may have been the end of one that is not.
+    if (!alike && (causes != followers || job_.all_in_sight())) {
       Blame(causes, job_.processes, finding);
     }
     waiting.empty() ? last_waits.Show(gave_up, finding) : graph.Show(waiting, finding);

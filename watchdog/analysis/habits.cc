@@ -19,22 +19,28 @@ uint32_t Which(uint64_t communicator, proto::Operation operation, int peer, uint
 
 }  // namespace
 
-void Habits::Add(Participant who, const proto::Call& call) {
-  History& history = histories_[who];
-  std::vector<Entry>& entries = history.entries;
-  if (entries.size() >= 2 * kKept) entries.erase(entries.begin(), entries.end() - kKept);
-  if (std::exchange(history.after_gap, false)) history.step = call.step();
-  if (std::exchange(history.step, call.step()) != call.step()) entries.push_back({});
+void Habits::Add(const proto::Call& call, absl::Span<const Participant> callers,
+                 absl::Span<const int> ranks) {
   const proto::Signature& signature = call.signature();
   const auto what = static_cast<uint32_t>(absl::HashOf(call.communicator(), signature.operation(),
                                                        signature.peer(), call.key(), call.site()));
-  entries.push_back({what | 1, Which(call.communicator(), signature.operation(), signature.peer(),
-                                     call.sequence())});
+  const Entry entry = {what | 1, Which(call.communicator(), signature.operation(), signature.peer(),
+                                       call.sequence())};
+  for (size_t i = 0; i < callers.size(); ++i) {
+    History& history = histories_[callers[i]];
+    std::vector<Entry>& entries = history.entries;
+    if (entries.size() + 2 > 2 * kKept) entries.erase(entries.begin(), entries.end() - kKept);
+    if (std::exchange(history.after_gap, false)) history.step = call.step();
+    if (std::exchange(history.step, call.step()) != call.step()) entries.push_back({});
+    entries.push_back(entry);
+    history.last = {call.communicator(), call.sequence(), signature.operation(), ranks[i],
+                    signature.peer(),    signature.tag()};
+  }
 }
 
-void Habits::Forget(uint64_t process) {
-  histories_.erase(histories_.lower_bound({process}),
-                   histories_.upper_bound({process, UINT32_MAX}));
+Habits::LastCall Habits::last_call(Participant who) const {
+  const auto history = histories_.find(who);
+  return history == histories_.end() ? LastCall() : history->second.last;
 }
 
 // Whether the calls before `at` have come before, from the start of a step or as a whole turn of a

@@ -6,6 +6,8 @@
 #include <set>
 #include <vector>
 
+#include "absl/container/flat_hash_map.h"
+#include "absl/types/span.h"
 #include "proto/events.pb.h"
 #include "watchdog/analysis/processes.h"
 
@@ -14,11 +16,22 @@ namespace rankwatch {
 // Each rank's recent order of calls, across its communicators.
 class Habits {
  public:
-  void Add(Participant who, const proto::Call& call);
-  void Forget(uint64_t process);
+  struct LastCall {
+    uint64_t communicator = 0, sequence = 0;
+    proto::Operation operation = proto::UNKNOWN_OPERATION;
+    int rank = 0, peer = 0, tag = 0;
+  };
+
+  // Each caller is given with its rank in the communicator.
+  void Add(const proto::Call& call, absl::Span<const Participant> callers,
+           absl::Span<const int> ranks);
+  void Forget(Participant who) { histories_.erase(who); }
+
+  // Its communicator is zero if the rank has made none.
+  LastCall last_call(Participant who) const;
 
   // An order with a gap in it would pass for one that the rank has had.
-  void NoticeGap(Participant who) { histories_[who] = {.after_gap = true}; }
+  void NoticeGap(Participant who) { histories_[who] = {.last = last_call(who), .after_gap = true}; }
   void NoticeStep(Participant who) { histories_[who].after_gap = false; }
 
   // Of ranks that are each stuck at a call, those that left their own earlier order on the way
@@ -33,6 +46,7 @@ class Habits {
     uint32_t which;  // Tells the call from its repeats.
   };
   struct History {
+    LastCall last;
     std::vector<Entry> entries;
     int64_t step = -1;
     bool after_gap = false;  // The next call may not be the first of its step.
@@ -40,7 +54,7 @@ class Habits {
 
   static bool Strayed(const History& history, size_t at);
 
-  std::map<Participant, History> histories_;
+  absl::flat_hash_map<Participant, History> histories_;
 };
 
 }  // namespace rankwatch

@@ -224,6 +224,7 @@ void Hangs::CheckContact(absl::Time now) {
     if (life.contact != proto::Contact::LOST || life.exit) continue;
     for (const Participant who : job_.processes.RanksOf(process)) {
       *finding.add_silent() = job_.processes.Locate(who);
+      finding.set_witness(process);
       longest = std::max(longest, now - life.lost_at);
     }
   }

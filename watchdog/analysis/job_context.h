@@ -1,6 +1,7 @@
 #ifndef WATCHDOG_ANALYSIS_JOB_CONTEXT_H_
 #define WATCHDOG_ANALYSIS_JOB_CONTEXT_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -23,6 +24,10 @@ struct Policy {
   absl::flat_hash_set<int> escalated;
   absl::Duration stall_after = absl::Seconds(30);
   absl::Duration timeout = absl::InfiniteDuration();
+  // Past one of these, the analysis gives up on the job.
+  int max_ranks = 1 << 20;
+  int64_t max_bytes = INT64_MAX;
+  int64_t max_definition_bytes = INT64_MAX;
 };
 
 // What all of a job's detectors share.
@@ -31,8 +36,12 @@ struct JobContext {
   Definitions definitions;
   Processes processes;
   Lives lives;
+  int agents = 1, agents_expected = 0;
   // Returns null for a communicator that is not known, or no longer.
   std::function<const Communicator*(uint64_t id)> find;
+
+  // Whether an agent has been heard of on every machine that the launcher told of.
+  bool all_in_sight() const { return agents >= std::max(agents_expected, processes.nodes()); }
 
   const Life& life(uint64_t process) const {
     static const Life kUnknown;

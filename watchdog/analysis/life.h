@@ -11,6 +11,11 @@
 
 namespace rankwatch {
 
+// Whether the wait's lane is known to be held by its calls.
+inline bool Holds(const proto::Wait& wait) {
+  return wait.state() == proto::Wait::BLOCKED || wait.state() == proto::Wait::RUNNING;
+}
+
 struct StandingWait {
   proto::Wait wait;
   absl::Time since;

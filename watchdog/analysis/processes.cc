@@ -16,6 +16,7 @@ void Processes::Start(uint64_t process, const proto::Process& started) {
   Process& entry = processes_[process];
   Count(entry, -1);
   entry.started = started;
+  nodes_ = std::max(nodes_, started.launcher_nodes());
   Count(entry, +1);
 }
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/container/btree_map.h"
@@ -22,6 +23,11 @@ struct Participant {
   uint64_t process = 0;
   uint32_t local_rank = 0;
   auto operator<=>(const Participant&) const = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, Participant who) {
+    return Hash::combine(std::move(hash), who.process, who.local_rank);
+  }
 };
 
 std::set<uint64_t> ProcessesOf(const std::set<Participant>& ranks);
@@ -64,6 +70,8 @@ class Processes {
   std::vector<proto::Note> Notes(Participant who, uint32_t thread, int64_t first,
                                  int64_t last) const;
 
+  size_t size() const { return processes_.size(); }
+  int nodes() const { return nodes_; }
   int world_size() const { return world_size_; }
   int ranks_seen() const { return static_cast<int>(seen_.size()); }
 
@@ -91,6 +99,7 @@ class Processes {
   absl::flat_hash_map<uint64_t, Process> processes_;
   absl::flat_hash_map<int, int> seen_;  // How many participants have each global rank.
   int world_size_ = 0;
+  int nodes_ = 0;
 };
 
 }  // namespace rankwatch

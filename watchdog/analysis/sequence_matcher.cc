@@ -1,53 +1,60 @@
 #include "watchdog/analysis/sequence_matcher.h"
 
 #include <algorithm>
-#include <tuple>
+
+#include "absl/algorithm/container.h"
+#include "proto/calls.h"
 
 namespace rankwatch {
 namespace {
 
-bool Identical(const proto::Call& a, const proto::Call& b) {
-  const auto fields = [](const proto::Call& call) {
-    const proto::Signature& s = call.signature();
-    return std::tuple(s.operation(), s.data_type(), s.count(), s.reduction(), s.peer(), call.key(),
-                      call.keys(), call.key_origin(), call.site(), call.step(), call.thread());
-  };
-  // Counts by peer mean something else for each rank, even when they are equal.
-  return fields(a) == fields(b) && a.signature().send_counts().empty() &&
-         b.signature().send_counts().empty() &&
-         std::ranges::equal(a.signature().shape(), b.signature().shape());
-}
+// With what a communicator keeps beside them.
+constexpr int64_t kMatcherBytes = 1024, kMemberBytes = 96;
+constexpr int64_t kPositionBytes = 128, kVariantBytes = 384, kRankBytes = 6;
 
 }  // namespace
 
-const Variant& Position::Add(const proto::Call& call) {
-  ++callers;
+const Variant& Position::Add(const proto::Call& call, absl::Span<const int> ranks) {
+  callers += static_cast<int>(ranks.size());
   auto variant =
       std::ranges::find_if(variants, [&](const Variant& v) { return Identical(v.call, call); });
-  if (variant == variants.end()) variant = variants.insert(variant, {call});
-  variant->ranks.push_back(call.rank());
+  if (variant == variants.end()) {
+    variant = variants.insert(variant, {call});
+    charge.Add(kVariantBytes + call.ByteSizeLong() + 16 * call.signature().send_counts_size());
+  }
+  variant->ranks.insert(variant->ranks.end(), ranks.begin(), ranks.end());
+  charge.Add(std::ssize(ranks) * kRankBytes);
   return *variant;
+}
+
+void Position::ForgetRanks() {
+  charge.Add(-std::ssize(std::exchange(variants.front().ranks, {})) * kRankBytes);
 }
 
 const proto::Call* Position::CallOf(int rank) const {
   for (const Variant& variant : variants) {
-    if (std::ranges::find(variant.ranks, rank) != variant.ranks.end()) return &variant.call;
+    if (variant.ranks.empty() || absl::c_linear_search(variant.ranks, rank)) return &variant.call;
   }
   return nullptr;
 }
 
-SequenceMatcher::SequenceMatcher(int members, size_t history, uint64_t verified)
-    : members_(members, Member{verified}),
+SequenceMatcher::SequenceMatcher(int members, size_t history, int64_t& account, uint64_t verified)
+    : charge_(account, kMatcherBytes + members * kMemberBytes),
+      members_(members, Member{verified}),
       history_(history),
       first_(verified + 1),
       verified_(verified),
       laggards_(members) {}
 
-std::shared_ptr<Position> SequenceMatcher::Reach(int index, uint64_t sequence) {
+bool SequenceMatcher::Reach(int index, uint64_t sequence) {
   Member& member = members_[index];
-  if (sequence <= member.reached || sequence > kNever / 2) return nullptr;
+  if (sequence <= member.reached || sequence > kNever / 2) return false;
   if (member.expected && member.reached <= verified_ && sequence > verified_) --laggards_;
   member.reached = sequence;
+  return true;
+}
+
+std::shared_ptr<Position> SequenceMatcher::Open(uint64_t sequence) {
   if (sequence < first_ || (sequence > halted_at_ && sequence - halted_at_ > kKeptPastHalt)) {
     return nullptr;
   }
@@ -56,9 +63,15 @@ std::shared_ptr<Position> SequenceMatcher::Reach(int index, uint64_t sequence) {
     VerifyUpTo(sequence - kMaxWindow / 2);
   }
   while (first_ + window_.size() <= sequence) {
-    window_.push_back(std::make_shared<Position>(first_ + window_.size()));
+    window_.push_back(std::make_shared<Position>(first_ + window_.size(),
+                                                 Charge(charge_.account(), kPositionBytes)));
   }
   return window_[sequence - first_];
+}
+
+void SequenceMatcher::Resume(int member, uint64_t after, uint64_t counted) {
+  counted_ = std::max(counted_, counted);
+  if (Reach(member, after) && window_.empty() && after > verified_) VerifyUpTo(after);
 }
 
 void SequenceMatcher::SetExpected(int index, bool expected) {
@@ -80,11 +93,14 @@ void SequenceMatcher::Advance() {
 
 void SequenceMatcher::VerifyUpTo(uint64_t sequence) {
   for (const uint64_t last = std::min(sequence, verified_ + pending()); verified_ < last;) {
-    const Position& position = *window_[++verified_ - first_];
-    if (!position.mismatched) ++(position.callers == std::ssize(members_) ? checked_ : unchecked_);
+    Position& position = *window_[++verified_ - first_];
+    const bool complete = position.callers == std::ssize(members_);
+    if (position.mismatched) continue;
+    if (verified_ > counted_) ++(complete ? checked_ : unchecked_);
+    if (complete && position.variants.size() == 1) position.ForgetRanks();
   }
   if (verified_ < sequence) {
-    unchecked_ += sequence - verified_;
+    unchecked_ += sequence - std::clamp(counted_, verified_, sequence);
     verified_ = sequence;
     window_.clear();
     first_ = sequence + 1;

@@ -8,7 +8,9 @@
 #include <utility>
 #include <vector>
 
+#include "absl/types/span.h"
 #include "proto/events.pb.h"
+#include "watchdog/analysis/charge.h"
 
 namespace rankwatch {
 
@@ -20,13 +22,18 @@ struct Variant {
 
 // Every member's nth call.
 struct Position {
-  uint64_t sequence = 0;
+  uint64_t sequence;
+  Charge charge;
   std::vector<Variant> variants;
   int callers = 0;
   bool mismatched = false;
 
-  // Returns the variant that the call now belongs to.
-  const Variant& Add(const proto::Call& call);
+  // Returns the variant that the ranks, which all made the call, now belong to.
+  const Variant& Add(const proto::Call& call, absl::Span<const int> ranks);
+
+  // Once all members have made one and the same call, the list of them says nothing.
+  void ForgetRanks();
+
   const proto::Call* CallOf(int rank) const;
 };
 
@@ -39,11 +46,17 @@ class SequenceMatcher {
   static constexpr size_t kMaxWindow = size_t{1} << 18;
 
   // Keeps `history` positions that every member has passed. The first call is `verified` + 1.
-  SequenceMatcher(int members, size_t history, uint64_t verified = 0);
+  SequenceMatcher(int members, size_t history, int64_t& account, uint64_t verified = 0);
 
-  // Returns the position of a member's next call, or null if that is no longer or never kept. A
-  // number that the member skipped is a lost record.
-  std::shared_ptr<Position> Reach(int member, uint64_t sequence);
+  // Returns false unless the call is a later one than the member has made. A number that the member
+  // skipped is a lost record.
+  bool Reach(int member, uint64_t sequence);
+
+  // Returns the position of a call that has been reached, or null if it is no longer or never kept.
+  std::shared_ptr<Position> Open(uint64_t sequence);
+
+  // The member's calls up to `after` will not come, and those up to `counted` have been counted.
+  void Resume(int member, uint64_t after, uint64_t counted);
 
   // Whether `verified` waits for the member. At first it waits for all.
   void SetExpected(int member, bool expected);
@@ -55,7 +68,7 @@ class SequenceMatcher {
   uint64_t halted_at() const { return halted_at_; }
   bool halted() const { return halted_at_ != kNever; }
 
-  // Moves `verified` on. Call after judging what Reach returned, and after SetExpected.
+  // Moves `verified` on. Call after judging what Open returned, and after SetExpected.
   void Advance();
 
   // Every expected member has made its calls up to here.
@@ -89,6 +102,7 @@ class SequenceMatcher {
 
   void VerifyUpTo(uint64_t sequence);
 
+  Charge charge_;
   std::vector<Member> members_;
   size_t history_;
   std::deque<std::shared_ptr<Position>> window_;
@@ -96,6 +110,7 @@ class SequenceMatcher {
   uint64_t verified_;
   uint64_t halted_at_ = kNever;
   int laggards_;  // Expected members that have come no further than `verified`.
+  uint64_t counted_ = 0;
   uint64_t checked_ = 0;
   uint64_t unchecked_ = 0;
 };

@@ -5,6 +5,7 @@
 
 #include <optional>
 
+#include "proto/calls.h"
 #include "proto/events.pb.h"
 #include "proto/report.pb.h"
 
@@ -12,10 +13,6 @@ namespace rankwatch {
 
 using Kind = proto::Finding::Kind;
 
-inline bool IsTransfer(proto::Operation operation) {
-  return operation == proto::SEND || operation == proto::RECV;
-}
-inline bool IsTransfer(const proto::Signature& call) { return IsTransfer(call.operation()); }
 bool HasRoot(proto::Operation operation);
 inline bool IsRagged(const proto::Signature& signature) { return !signature.send_counts().empty(); }
 

@@ -88,6 +88,10 @@ void WaitGraph::Add(uint64_t process, const StandingWait& standing) {
       entry->second = communicator == nullptr             ? RendezvousNeed(who)
                       : call.operation() < proto::CONNECT ? CallNeed(*communicator, call)
                                                           : MeetingNeed(*communicator, call);
+      // A rank of no known process may be under an agent that is not heard of, and doing well.
+      const auto unseen = [&](const Missing& each) { return each.who.process == 0; };
+      if (!job_.all_in_sight())
+        entry->second.blind |= std::erase_if(entry->second.missing, unseen) > 0;
     }
     edges_.push_back({who, &standing, &call, &entry->second});
   }
@@ -208,6 +212,7 @@ void WaitGraph::Show(const Edges& edges, proto::Finding& finding) const {
   std::map<std::tuple<const Need*, uint64_t>, proto::ShownWait*> alike;
   for (const Edge* edge : ordered) {
     const proto::Wait& wait = edge->standing->wait;
+    if (finding.waits().empty()) finding.set_witness(edge->who.process);
     if (wait.step() >= 0 && (!finding.has_step() || wait.step() < finding.step())) {
       finding.set_step(wait.step());
     }

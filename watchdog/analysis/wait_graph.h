@@ -46,11 +46,7 @@ struct Edge {
            std::ranges::any_of(need->missing, [&](const Missing& each) { return each.who != who; });
   }
 
-  // The lane is known to be held by the call.
-  bool held() const {
-    return standing->wait.state() == proto::Wait::BLOCKED ||
-           standing->wait.state() == proto::Wait::RUNNING;
-  }
+  bool held() const { return Holds(standing->wait); }
 };
 
 using Edges = std::vector<const Edge*>;

@@ -1,20 +1,30 @@
 #include "watchdog/coordinator/job.h"
 
 #include <algorithm>
-#include <optional>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "watchdog/coordinator/job_clock.h"
 #include "watchdog/report/wording.h"
 
 namespace rankwatch {
 namespace {
 
+using proto::Finding;
+
 // An agent sends a batch ten times a second. Its peers' gates open by themselves after ten seconds.
 constexpr absl::Duration kMinSilence = absl::Seconds(2), kMaxSilence = absl::Seconds(5);
+constexpr absl::Duration kRollCallInterval = absl::Milliseconds(100);
 
-Policy PolicyOf(const proto::Hello& hello) {
-  Policy policy = {{hello.tolerated().begin(), hello.tolerated().end()},
-                   {hello.escalated().begin(), hello.escalated().end()}};
+// With more agents than this, batches are answered and reports are made only now and then.
+constexpr size_t kFewAgents = 32;
+constexpr absl::Duration kAnswerInterval = absl::Seconds(1);
+constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
+constexpr absl::Duration kMaxPace = absl::Seconds(2);
+
+Policy PolicyOf(const proto::Hello& hello, Policy policy = {}) {
+  policy.tolerated = {hello.tolerated().begin(), hello.tolerated().end()};
+  policy.escalated = {hello.escalated().begin(), hello.escalated().end()};
   if (hello.stall_after_ns() != 0) policy.stall_after = absl::Nanoseconds(hello.stall_after_ns());
   if (hello.timeout_ns() != 0) policy.timeout = absl::Nanoseconds(hello.timeout_ns());
   return policy;
@@ -22,65 +32,143 @@ Policy PolicyOf(const proto::Hello& hello) {
 
 }  // namespace
 
-Job::Job(const proto::Hello& hello)
+Job::Job(const proto::Hello& hello, Options options)
     : name_(hello.job()),
       attempt_(hello.attempt()),
+      options_(std::move(options)),
       silence_limit_(std::clamp(PolicyOf(hello).stall_after, kMinSilence, kMaxSilence)),
-      analysis_(PolicyOf(hello)) {}
+      analysis_(PolicyOf(hello, options_.limits)) {}
+
+bool Job::crowded() const { return agents_.size() > kFewAgents; }
+absl::Duration Job::pace() const { return std::min(kPacePerAgent * attached_.size(), kMaxPace); }
 
 void Job::Attach(Listener& listener, const proto::Hello& hello, absl::Time now) {
   const absl::MutexLock lock(mutex_);
   now_ = std::max(now_, now);
-  uint64_t id = hello.agent();
-  while (agents_.contains(id) && (hello.agent() == 0 || agents_[id].listener != nullptr)) ++id;
-  Agent& agent = agents_[id];
+  if (!analysis_.limits().ok()) return listener.Refuse(analysis_.limits());
+  Agent*& known = by_id_[hello.agent()];
+  if (known == nullptr || hello.agent() == 0) {
+    known = &agents_.emplace_back(kinship_.AddAgent());
+    known->ended = hello.agent() == 0;
+    running_ += !known->ended;
+    // Counts that it has from this coordinator are not an earlier one's.
+    if (analysis_.operations_checked() == 0) {
+      checked_before_ = std::max(checked_before_, hello.operations_checked());
+    }
+  }
+  Agent& agent = *known;
+  // The agent may learn that its stream has broken long before this end does.
+  if (attached_.erase(agent.listener) > 0) {
+    agent.listener->Refuse(absl::AbortedError("the agent has made a new stream"));
+  }
   agent.listener = &listener;
-  agent.revision = 0;
+  agent.lists_awaited = hello.lists_awaited();
+  agent.report_due = report_revision_ != 0;
   agent.heard = now_;
-  agent.ended = hello.agent() == 0;
   attached_[&listener] = &agent;
+  marks_.ForgetTold(agent.index);
+  analysis_.SetAgents(static_cast<int>(agents_.size()), static_cast<int>(hello.agents()));
 }
 
-void Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
+bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
   const absl::MutexLock lock(mutex_);
   now_ = std::max(now_, now);
-  Agent& agent = *attached_.at(&listener);
+  const auto attached = attached_.find(&listener);
+  if (attached == attached_.end() || !analysis_.limits().ok() || abandoned_) return false;
+  Agent& agent = *attached->second;
   agent.heard = now_;
-  if (batch.number() != 0 && batch.number() <= agent.batch) return Announce(&listener);
-  agent.batch = std::max(agent.batch, batch.number());
-  agent.ended |= batch.last();
-  if (agent.silent) SetContact(agent, proto::Contact::HEARD);
-  for (const proto::Event& event : batch.events()) {
-    if (event.has_started()) agent.processes.insert(event.process());
-    if (event.has_exited() || event.has_contact()) agent.processes.erase(event.process());
-    if (event.has_join()) ++agent.communicators[event.join().communicator()];
-    if (event.has_leave() && --agent.communicators[event.leave().communicator()] <= 0) {
-      agent.communicators.erase(event.leave().communicator());
+  const bool fresh = batch.number() == 0 || batch.number() > agent.batch;
+  const bool ends = fresh && batch.last() && !std::exchange(agent.ended, true);
+  if (fresh) {
+    agent.batch = std::max(agent.batch, batch.number());
+    if (batch.job_time_ns() != 0) agent.lag = now_ - absl::FromUnixNanos(batch.job_time_ns());
+    // An agent that is back first asks what is missing here.
+    if (agent.silent && (batch.number() != 0 || !agent.lists_awaited)) {
+      SetContact(agent, proto::Contact::HEARD);
     }
+    for (const proto::Event& event : batch.events()) Notice(agent, event);
+    analysis_.Add(batch, now_);
   }
-  for (auto& [id, other] : agents_) {
-    if (!other.silent && now_ - other.heard >= silence_limit_) {
-      SetContact(other, proto::Contact::LOST);
-    }
+  if (!analysis_.limits().ok()) {
+    for (const auto& [key, each] : attached_) each->listener->Refuse(analysis_.limits());
+    return false;
   }
-  analysis_.Add(batch, now_);
-  Announce(&listener);
+  if (ends || now_ >= next_roll_call_) CallTheRoll();
+
+  const bool patient = crowded() && agent.lists_awaited;
+  const bool reached = marks_.Await(agent.index, patient ? &batch.awaited() : nullptr);
+  if (!patient || reached || ends || batch.number() == 0 || agent.report_due ||
+      now_ - agent.answered >= kAnswerInterval) {
+    due_.push_back(agent.index);
+  }
+  Announce();
+  return fresh;
+}
+
+void Job::Notice(Agent& agent, const proto::Event& event) {
+  const uint64_t process = event.process();
+  switch (event.what_case()) {
+    case proto::Event::kStarted:
+      agent.processes.insert(process);
+      owners_.try_emplace(process, &agent);
+      break;
+    case proto::Event::kExited:
+    case proto::Event::kContact:
+      agent.processes.erase(process);
+      if (owners_.contains(process) && !owners_.at(process).is_rank) owners_.erase(process);
+      break;
+    case proto::Event::kJoin:
+      owners_[process] = {&agent, /*is_rank=*/true};
+      marks_.Join(agent.index, event.join().communicator());
+      kinship_.Join(agent.index, event.join());
+      agent.report_due |= agent.withheld;
+      break;
+    case proto::Event::kLeave:
+      marks_.Leave(agent.index, event.leave().communicator());
+      break;
+    default:
+      break;
+  }
 }
 
 proto::Verdict Job::Detach(Listener& listener, absl::Time now) {
   const absl::MutexLock lock(mutex_);
   now_ = std::max(now_, now);
-  Agent& agent = *attached_.extract(&listener).mapped();
-  agent.listener = nullptr;
-  if (!agent.silent)
-    SetContact(agent, agent.ended ? proto::Contact::RELEASED : proto::Contact::LOST);
-  analysis_.Tick(now_);
-  Announce(nullptr);
-
-  proto::Verdict verdict = Progress(agent);
-  *verdict.mutable_report() = Report();
+  proto::Verdict verdict;
+  if (const auto attached = attached_.extract(&listener)) {
+    Agent& agent = *attached.mapped();
+    agent.listener = nullptr;
+    if (!agent.silent && !abandoned_) {
+      SetContact(agent, agent.ended ? proto::Contact::RELEASED : proto::Contact::LOST);
+    }
+    if (!abandoned_ &&
+        (!crowded() || attached_.empty() || now_ - reported_at_ >= 10 * kReportInterval)) {
+      CallTheRoll();
+      analysis_.Tick(now_);
+      MakeReport();
+    }
+    Announce();
+    agent.report_due = true;
+    verdict = VerdictFor(agent);
+  }
   verdict.set_last(true);
   return verdict;
+}
+
+void Job::Abandon() {
+  const absl::MutexLock lock(mutex_);
+  abandoned_ = true;
+}
+
+proto::Report Job::End() {
+  const absl::MutexLock lock(mutex_);
+  MakeReport();
+  PassOnFindings(/*settled_only=*/abandoned_);
+  if (abandoned_) report_.add_unchecked("the rest of the job, since the coordinator was ended");
+  if (!analysis_.limits().ok()) {
+    report_.add_unchecked(absl::StrCat("the rest of the job: ", analysis_.limits().message()));
+  }
+  return report_;
 }
 
 void Job::SetContact(Agent& agent, proto::Contact::State state) {
@@ -96,50 +184,152 @@ void Job::SetContact(Agent& agent, proto::Contact::State state) {
   analysis_.Add(batch, now_);
 }
 
-void Job::Announce(const Listener* always) {
-  const auto verified = analysis_.TakeVerified();
-  const auto requests = analysis_.TakeStackRequests();
-  std::optional<proto::Report> report;
-  for (auto& [id, agent] : agents_) {
-    if (agent.listener == nullptr) continue;
-    proto::Verdict verdict = Progress(agent);
-    for (const auto& [communicator, sequence] : verified) {
-      if (agent.communicators.contains(communicator)) {
-        (*verdict.mutable_verified())[communicator] = sequence;
-      }
+void Job::CallTheRoll() {
+  next_roll_call_ = now_ + kRollCallInterval;
+  const int before = std::exchange(running_, 0);
+  for (Agent& agent : agents_) {
+    if (!agent.silent && !agent.ended && now_ - agent.heard >= silence_limit_ + 2 * pace()) {
+      SetContact(agent, proto::Contact::LOST);
     }
-    for (const auto& [process, request] : requests) {
-      if (process == 0 || agent.processes.contains(process)) {
-        (*verdict.mutable_stack_requests())[process] = request;
-      }
-    }
-    if (std::exchange(agent.revision, analysis_.revision()) != analysis_.revision()) {
-      if (!report) report = Report();
-      *verdict.mutable_report() = *report;
-    }
-    if (agent.listener == always || verdict.has_report() || !verdict.verified().empty() ||
-        !verdict.stack_requests().empty()) {
-      agent.listener->Send(std::move(verdict));
+    running_ += !agent.silent && !agent.ended;
+  }
+  if (before == 0 || running_ > 0) return;
+  // Agents whose commands have ended are waiting to hear what the last calls came to.
+  analysis_.Tick(now_);
+  for (const auto& [listener, agent] : attached_) due_.push_back(agent->index);
+}
+
+void Job::Announce() {
+  full_ = attached_.size() == agents_.size() && analysis_.complete() && !kinship_.forming();
+  for (const auto& [communicator, sequence] : analysis_.TakeVerified()) {
+    marks_.Advance(communicator, sequence, due_);
+  }
+  for (const auto& [process, request] : analysis_.TakeStackRequests()) {
+    const auto ask = [&, process, request](Agent& agent) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+      if (agent.listener != nullptr) agent.stack_requests.emplace_back(process, request);
+      due_.push_back(agent.index);
+    };
+    if (process == 0) std::ranges::for_each(agents_, ask);
+    if (process != 0 && owners_.contains(process)) ask(*owners_.at(process).agent);
+  }
+  ReviseReport();
+
+  std::ranges::sort(due_);
+  due_.erase(std::ranges::unique(due_).begin(), due_.end());
+  for (const int index : due_) {
+    Agent& agent = agents_[index];
+    if (agent.listener != nullptr) agent.listener->Send(VerdictFor(agent));
+  }
+  due_.clear();
+}
+
+void Job::ReviseReport() {
+  if (analysis_.revision() != report_revision_ &&
+      (!crowded() || running_ == 0 || now_ - reported_at_ >= kReportInterval)) {
+    MakeReport();
+  }
+  if (!untold_since_) return;
+  // A large report is sent once, when the culprits are known. The marks stop short meanwhile.
+  if (crowded() && now_ - *untold_since_ < kSettleTime &&
+      !std::ranges::all_of(report_.findings(), &Finding::settled)) {
+    return;
+  }
+  untold_since_.reset();
+  for (const auto& [listener, agent] : attached_) {
+    agent->report_due = true;
+    due_.push_back(agent->index);
+  }
+}
+
+void Job::MakeReport() {
+  report_ = analysis_.Report();
+  report_.set_job(name_);
+  report_.set_attempt(attempt_);
+  report_.set_job_time_ns(absl::ToUnixNanos(now_));
+  report_.set_operations_checked(report_.operations_checked() + checked_before_);
+  Explain(report_);
+  reported_at_ = now_;
+  if (std::exchange(report_revision_, analysis_.revision()) != analysis_.revision()) {
+    untold_since_ = untold_since_.value_or(now_);
+    PassOnFindings(/*settled_only=*/true);
+  }
+}
+
+void Job::PassOnFindings(bool settled_only) {
+  for (const Finding& finding : report_.findings()) {
+    if (options_.on_finding && (finding.settled() || !settled_only) &&
+        passed_on_.emplace(finding.id(), finding.kind(), finding.severity()).second) {
+      options_.on_finding(report_, finding);
     }
   }
 }
 
-proto::Verdict Job::Progress(const Agent& agent) const {
+proto::Verdict Job::VerdictFor(Agent& agent) {
+  agent.answered = now_;
   proto::Verdict verdict;
   verdict.set_batch(agent.batch);
+  verdict.set_run(options_.run);
   verdict.set_job_time_ns(absl::ToUnixNanos(now_));
+  verdict.set_pace_ns(absl::ToInt64Nanoseconds(pace()));
+  verdict.set_agents_running(running_);
   verdict.set_ranks_seen(analysis_.processes().ranks_seen());
   verdict.set_world_size(analysis_.processes().world_size());
-  verdict.set_operations_checked(analysis_.operations_checked());
+  verdict.set_operations_checked(analysis_.operations_checked() + checked_before_);
+  marks_.Tell(agent.index, *verdict.mutable_verified());
+  verdict.mutable_stack_requests()->insert(agent.stack_requests.begin(),
+                                           agent.stack_requests.end());
+  agent.stack_requests.clear();
+  if (!std::exchange(agent.report_due, false)) return verdict;
+
+  auto& findings = *(*verdict.mutable_report() = report_).mutable_findings();
+  const auto foreign = [&](const Finding& finding) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    const auto owner = owners_.find(finding.witness());
+    return owner != owners_.end() && kinship_.Apart(agent.index, owner->second.agent->index);
+  };
+  findings.erase(std::remove_if(findings.begin(), findings.end(), foreign), findings.end());
+  agent.withheld = findings.size() < report_.findings_size();
   return verdict;
 }
 
-proto::Report Job::Report() const {
-  proto::Report report = analysis_.Report();
-  report.set_job(name_);
-  report.set_attempt(attempt_);
-  Explain(report);
-  return report;
+proto::JobStatus Job::Status(const proto::StatusRequest* request) {
+  const absl::MutexLock lock(mutex_);
+  proto::JobStatus status;
+  status.set_job(name_);
+  status.set_attempt(attempt_);
+  status.set_ranks_seen(analysis_.processes().ranks_seen());
+  status.set_world_size(analysis_.processes().world_size());
+  status.set_agents(attached_.size());
+  status.set_operations_checked(analysis_.operations_checked() + checked_before_);
+  status.set_seconds(absl::ToDoubleSeconds(std::max(now_, JobClock::kStart) - JobClock::kStart));
+  status.set_longest_wait_seconds(absl::ToDoubleSeconds(analysis_.LongestWait(now_)));
+  status.set_job_time_ns(absl::ToUnixNanos(now_));
+  if (request != nullptr) {
+    MakeReport();
+    *status.mutable_report() = report_;
+    std::optional<absl::Time> since;
+    if (request->stacks()) {
+      since = request->stacks_since_ns() == 0
+                  ? now_
+                  : std::min(now_, absl::FromUnixNanos(request->stacks_since_ns()));
+    }
+    *status.mutable_whereabouts() = analysis_.Locate(now_, since);
+    Announce();
+  }
+  const auto stands = std::ranges::find(report_.findings(), false, &Finding::resolved);
+  if (stands != report_.findings().end()) {
+    status.mutable_finding()->set_kind(stands->kind());
+    status.mutable_finding()->set_severity(stands->severity());
+    status.mutable_finding()->set_summary(stands->summary());
+  }
+  return status;
+}
+
+Job::Figures Job::Measure() {
+  const absl::MutexLock lock(mutex_);
+  Figures figures = {analysis_.processes().ranks_seen(), analysis_.records_dropped(),
+                     analysis_.LongestWait(now_)};
+  for (const auto& [listener, agent] : attached_) figures.lag = std::max(figures.lag, agent->lag);
+  return figures;
 }
 
 }  // namespace rankwatch

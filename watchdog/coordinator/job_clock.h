@@ -16,6 +16,9 @@ class JobClock {
  public:
   static constexpr absl::Time kStart = absl::FromUnixSeconds(3600);
 
+  // A job that comes from an earlier coordinator goes on from its time there.
+  explicit JobClock(absl::Time start) : now_(std::max(start, kStart)) {}
+
   absl::Time Advance(absl::Time real) {
     const absl::MutexLock lock(mutex_);
     now_ += std::clamp(real - last_.value_or(real), absl::ZeroDuration(), kMaxStep);
@@ -27,7 +30,7 @@ class JobClock {
   static constexpr absl::Duration kMaxStep = absl::Milliseconds(500);
 
   absl::Mutex mutex_;
-  absl::Time now_ ABSL_GUARDED_BY(mutex_) = kStart;
+  absl::Time now_ ABSL_GUARDED_BY(mutex_);
   std::optional<absl::Time> last_ ABSL_GUARDED_BY(mutex_);
 };
 

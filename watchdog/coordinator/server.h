@@ -7,6 +7,8 @@
 #include "absl/status/statusor.h"
 #include "grpcpp/channel.h"
 #include "grpcpp/server.h"
+#include "proto/transport.h"
+#include "watchdog/coordinator/jobs.h"
 #include "watchdog/coordinator/service.h"
 
 namespace rankwatch {
@@ -14,19 +16,26 @@ namespace rankwatch {
 // A running coordinator. Destroying it ends the streams that are still open.
 class CoordinatorServer {
  public:
-  // With no address it opens no port, and is reached only through InProcessChannel.
-  static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(
-      const std::string& address, CoordinatorService::ReportSink sink = nullptr);
+  struct Options {
+    std::string address;  // Empty for none: it is then reached only through InProcessChannel.
+    Credentials credentials;
+    Jobs::Options jobs;
+  };
+
+  static absl::StatusOr<std::unique_ptr<CoordinatorServer>> Start(const Options& options);
   CoordinatorServer(const CoordinatorServer&) = delete;
   CoordinatorServer& operator=(const CoordinatorServer&) = delete;
   ~CoordinatorServer();
 
   int port() const { return port_; }
+  Jobs& jobs() { return jobs_; }
   std::shared_ptr<grpc::Channel> InProcessChannel();
 
  private:
-  explicit CoordinatorServer(CoordinatorService::ReportSink sink) : service_(std::move(sink)) {}
+  explicit CoordinatorServer(const Options& options)
+      : jobs_(options.jobs), service_(jobs_, options.credentials.token) {}
 
+  Jobs jobs_;
   CoordinatorService service_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;

@@ -1,21 +1,35 @@
 #include "watchdog/coordinator/service.h"
 
+#include <openssl/crypto.h>
+
+#include <algorithm>
+#include <memory>
 #include <optional>
 #include <utility>
 
-#include "absl/time/clock.h"
-
 namespace rankwatch {
+namespace {
+
+// A job's clock needs batches more often than this, even from a single agent.
+constexpr absl::Duration kMaxSharedPace = absl::Milliseconds(400);
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  return {static_cast<grpc::StatusCode>(status.code()), std::string(status.message())};
+}
 
 // One agent's stream. Verdicts that wait for their turn are merged into one, so an agent that does
 // not read costs no more memory than one that does.
-class CoordinatorService::Stream final
-    : public grpc::ServerBidiReactor<proto::AgentMessage, proto::Verdict>,
-      public Job::Listener {
+class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::Verdict>,
+                     public Job::Listener {
  public:
-  explicit Stream(CoordinatorService& service) : service_(service) { StartRead(&message_); }
+  Stream(Jobs& jobs, std::string peer, const absl::Status& admitted)
+      : jobs_(jobs), peer_(std::move(peer)) {
+    admitted.ok() ? StartRead(&message_) : Refuse(admitted);
+  }
 
   void Send(proto::Verdict verdict) override {
+    const absl::Duration pace = std::min(kPacePerAgent * jobs_.agents(), kMaxSharedPace);
+    verdict.set_pace_ns(std::max<uint64_t>(verdict.pace_ns(), absl::ToInt64Nanoseconds(pace)));
     {
       const absl::MutexLock lock(mutex_);
       if (waiting_) {
@@ -33,74 +47,114 @@ class CoordinatorService::Stream final
     WriteNext();
   }
 
- private:
-  void OnReadDone(bool ok) override {
-    if (live_ == nullptr) {
-      if (!ok || !message_.has_hello()) {
-        return Finish({grpc::INVALID_ARGUMENT, "a stream must start with a hello"});
-      }
-      live_ = &service_.Enter(message_.hello());
-      live_->job.Attach(*this, message_.hello(), Now());
-    } else if (ok) {
-      live_->job.Add(*this, message_.batch(), Now());
-    } else {
-      proto::Verdict last = live_->job.Detach(*this, Now());
-      service_.Exit(last.report());
-      return Send(std::move(last));
+  void Refuse(const absl::Status& why) override {
+    {
+      const absl::MutexLock lock(mutex_);
+      if (!refusal_.ok()) return;
+      refusal_ = why;
+      if (jobs_.observer() != nullptr) jobs_.observer()->Refused(peer_, why);
+      if (std::exchange(writing_, true)) return;
     }
+    WriteNext();
+  }
+
+ private:
+  // A message that is too large or cannot be parsed ends the reading, as the agent's end does.
+  void OnReadDone(bool ok) override {
+    if (seat_ == nullptr) {
+      if (!ok || !message_.has_hello()) {
+        return Refuse(absl::InvalidArgumentError("a stream must start with a hello"));
+      }
+      auto seat = jobs_.Enter(*this, message_.hello());
+      if (!seat.ok()) return Refuse(seat.status());
+      seat_ = *std::move(seat);
+      may_end_ = message_.hello().agent() == 0;
+    } else if (ok) {
+      may_end_ |= message_.batch().last();
+      seat_->Add(message_);
+    } else {
+      proto::Verdict last = std::exchange(seat_, nullptr)->Leave();
+      if (may_end_) return Send(std::move(last));
+      return Refuse(jobs_.abandoned()
+                        ? absl::UnavailableError("the coordinator is ending")
+                        : absl::InvalidArgumentError("a message was malformed or too large, or the "
+                                                     "stream ended before its last batch"));
+    }
+    // A cleared message would keep the memory of the largest that it has held.
+    message_ = proto::AgentMessage();
     StartRead(&message_);
   }
 
   // After a failed write the later ones fail too, and the last of them ends the stream.
   void OnWriteDone(bool) override {
     if (verdict_.last()) return Finish(grpc::Status::OK);
+    verdict_.clear_report();
     WriteNext();
   }
 
   void OnDone() override { delete this; }
 
-  absl::Time Now() { return live_->clock.Advance(absl::Now()); }
-
+  // `writing_` stays set once the stream is finished.
   void WriteNext() {
+    absl::Status refusal;
     {
       const absl::MutexLock lock(mutex_);
-      writing_ = waiting_.has_value();
-      if (!writing_) return;
-      verdict_ = *std::exchange(waiting_, std::nullopt);
+      refusal = refusal_;
+      if (refusal.ok()) {
+        writing_ = waiting_.has_value();
+        if (!writing_) return;
+        verdict_ = *std::exchange(waiting_, std::nullopt);
+      }
     }
-    StartWrite(&verdict_);
+    refusal.ok() ? StartWrite(&verdict_) : Finish(ToGrpc(refusal));
   }
 
-  CoordinatorService& service_;
-  LiveJob* live_ = nullptr;
+  Jobs& jobs_;
+  const std::string peer_;
+  std::unique_ptr<Jobs::Seat> seat_;
+  bool may_end_ = false;
   proto::AgentMessage message_;
   proto::Verdict verdict_;  // Owned by whoever set `writing_`.
 
   absl::Mutex mutex_;
   std::optional<proto::Verdict> waiting_ ABSL_GUARDED_BY(mutex_);
+  absl::Status refusal_ ABSL_GUARDED_BY(mutex_);
   bool writing_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
-grpc::ServerBidiReactor<proto::AgentMessage, proto::Verdict>* CoordinatorService::Watch(
-    grpc::CallbackServerContext*) {
-  return new Stream(*this);
-}
+}  // namespace
 
-CoordinatorService::LiveJob& CoordinatorService::Enter(const proto::Hello& hello) {
-  const absl::MutexLock lock(mutex_);
-  LiveJob& live = jobs_.try_emplace({hello.job(), hello.attempt()}, hello).first->second;
-  ++live.agents;
-  return live;
-}
-
-void CoordinatorService::Exit(const proto::Report& report) {
-  {
-    const absl::MutexLock lock(mutex_);
-    const auto live = jobs_.find({report.job(), report.attempt()});
-    if (--live->second.agents > 0) return;
-    jobs_.erase(live);
+absl::Status CoordinatorService::Admit(const grpc::CallbackServerContext& context) const {
+  if (token_.empty()) return absl::OkStatus();
+  const auto given = context.client_metadata().find("authorization");
+  if (given == context.client_metadata().end()) {
+    return absl::UnauthenticatedError("a token is needed; set --token-file or RANKWATCH_TOKEN");
   }
-  if (sink_) sink_(report);
+  const std::string expected = "Bearer " + token_;
+  const bool right = given->second.size() == expected.size() &&
+                     CRYPTO_memcmp(given->second.data(), expected.data(), expected.size()) == 0;
+  return right ? absl::OkStatus() : absl::UnauthenticatedError("the token is wrong");
+}
+
+grpc::ServerBidiReactor<proto::AgentMessage, proto::Verdict>* CoordinatorService::Watch(
+    grpc::CallbackServerContext* context) {
+  return new Stream(jobs_, context->peer(), Admit(*context));
+}
+
+grpc::ServerUnaryReactor* CoordinatorService::Status(grpc::CallbackServerContext* context,
+                                                     const proto::StatusRequest* request,
+                                                     proto::StatusReply* reply) {
+  absl::Status status = Admit(*context);
+  if (status.ok()) {
+    absl::StatusOr<proto::StatusReply> answer = jobs_.Status(*request);
+    status = answer.status();
+    if (answer.ok()) *reply = *std::move(answer);
+  } else if (jobs_.observer() != nullptr) {
+    jobs_.observer()->Refused(context->peer(), status);
+  }
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  reactor->Finish(ToGrpc(status));
+  return reactor;
 }
 
 }  // namespace rankwatch

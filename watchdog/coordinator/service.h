@@ -1,48 +1,31 @@
 #ifndef WATCHDOG_COORDINATOR_SERVICE_H_
 #define WATCHDOG_COORDINATOR_SERVICE_H_
 
-#include <functional>
-#include <map>
 #include <string>
 #include <utility>
 
-#include "absl/base/thread_annotations.h"
-#include "absl/synchronization/mutex.h"
 #include "proto/coordinator.grpc.pb.h"
-#include "watchdog/coordinator/job.h"
-#include "watchdog/coordinator/job_clock.h"
+#include "watchdog/coordinator/jobs.h"
 
 namespace rankwatch {
 
-// The gRPC service. A job lasts from its first agent's hello until its last agent leaves.
+// The gRPC face of a coordinator's jobs.
 class CoordinatorService final : public proto::Coordinator::CallbackService {
  public:
-  // Called, from any thread, with the report of each job that ends.
-  using ReportSink = std::function<void(const proto::Report&)>;
-
-  explicit CoordinatorService(ReportSink sink) : sink_(std::move(sink)) {}
+  // With an empty token, anybody may call.
+  CoordinatorService(Jobs& jobs, std::string token) : jobs_(jobs), token_(std::move(token)) {}
 
   grpc::ServerBidiReactor<proto::AgentMessage, proto::Verdict>* Watch(
       grpc::CallbackServerContext* context) override;
+  grpc::ServerUnaryReactor* Status(grpc::CallbackServerContext* context,
+                                   const proto::StatusRequest* request,
+                                   proto::StatusReply* reply) override;
 
  private:
-  class Stream;
+  absl::Status Admit(const grpc::CallbackServerContext& context) const;
 
-  struct LiveJob {
-    explicit LiveJob(const proto::Hello& hello) : job(hello) {}
-    Job job;
-    JobClock clock;
-    int agents = 0;
-  };
-
-  // The job lasts until the agent's Exit.
-  LiveJob& Enter(const proto::Hello& hello);
-  void Exit(const proto::Report& report);
-
-  const ReportSink sink_;
-  absl::Mutex mutex_;
-  // By name and attempt.
-  std::map<std::pair<std::string, uint32_t>, LiveJob> jobs_ ABSL_GUARDED_BY(mutex_);
+  Jobs& jobs_;
+  const std::string token_;
 };
 
 }  // namespace rankwatch

@@ -1,16 +1,35 @@
 #ifndef WATCHDOG_REPORT_FILES_H_
 #define WATCHDOG_REPORT_FILES_H_
 
-#include <filesystem>
+#include <sys/types.h>
 
-#include "absl/status/status.h"
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
 #include "proto/report.pb.h"
 
 namespace rankwatch {
 
-// Writes report.txt and report.json in `folder`, which is created if need be. Each file is replaced
-// whole or not at all.
+// Writes report.txt and report.json in `folder`, which is created if need be.
 absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem::path& folder);
+absl::StatusOr<proto::Report> ReadReport(const std::filesystem::path& folder);
+
+// The file is replaced whole or not at all.
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view content,
+                         mode_t mode = 0666);
+absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
+
+// With the fields' names as they are declared.
+std::string ToJson(const google::protobuf::Message& message);
+absl::Status FromJson(std::string_view json, google::protobuf::Message& message);
+
+// The start of `label`, with only characters that are safe in a file's name.
+std::string SafeName(std::string_view label);
+
+// A name for a folder that sorts by time: "20260131-094500-", then the safe name.
+std::string DatedName(std::string_view label);
 
 }  // namespace rankwatch
 

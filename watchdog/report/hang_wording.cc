@@ -165,11 +165,17 @@ void ExplainLostContact(Finding& finding) {
     ranks.push_back(at.rank());
     hosts.insert(at.host());
   }
-  finding.set_summary(absl::StrCat("the agent of ", RanksPhrase(ranks), " on ",
-                                   ListPhrase(std::vector(hosts.begin(), hosts.end())),
-                                   " has gone silent"));
+  finding.set_summary(
+      ranks.empty()
+          ? absl::StrCat(
+                "the agent on ", finding.subject(),
+                " has lost contact with the coordinator, and so with the job's other ranks")
+          : absl::StrCat("the agent of ", RanksPhrase(ranks), " on ",
+                         ListPhrase(std::vector(hosts.begin(), hosts.end())), " has gone silent"));
   finding.add_explanation("The ranks may be running well. Their calls go unchecked meanwhile.");
-  finding.set_advice("check that host, its network, and whether `rankwatch run` is still there.");
+  finding.set_advice(
+      ranks.empty() ? "check the network, and whether the coordinator is still there."
+                    : "check that host, its network, and whether `rankwatch run` is still there.");
 }
 
 }  // namespace rankwatch

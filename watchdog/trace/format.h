@@ -6,6 +6,8 @@
 // Numbers are little-endian. A payload is an AgentMessage: first the hello, then the batches. The
 // marker lets a reader find the next frame after damage. A cut-off last frame is the end of the
 // file, since the agent may be killed while writing it.
+//
+// Version 2 added merged calls and summaries, which a reader of version 1 would misread.
 
 #ifndef WATCHDOG_TRACE_FORMAT_H_
 #define WATCHDOG_TRACE_FORMAT_H_
@@ -21,7 +23,7 @@ static_assert(std::endian::native == std::endian::little);
 
 inline constexpr std::string_view kExtension = ".rwtrace";
 inline constexpr std::string_view kMagic = "RWTRACE\n";
-inline constexpr uint32_t kVersion = 1;
+inline constexpr uint32_t kVersion = 2;
 inline constexpr std::string_view kFrameMarker = "\xf5RW\xfe";
 inline constexpr size_t kMaxPayloadBytes = size_t{16} << 20;
 

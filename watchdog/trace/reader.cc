@@ -23,7 +23,7 @@ absl::StatusOr<Reader> Reader::Open(const std::filesystem::path& path) {
   if (!file || magic != kMagic) {
     return absl::InvalidArgumentError(absl::StrCat(path.string(), " is not a rankwatch trace"));
   }
-  if (version != kVersion) {
+  if (version < 1 || version > kVersion) {
     return absl::InvalidArgumentError(absl::StrCat(path.string(), " has trace format ", version,
                                                    ", which needs a newer rankwatch"));
   }

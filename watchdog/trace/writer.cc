@@ -7,8 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/crc/crc32c.h"
-#include "watchdog/trace/format.h"
+#include "watchdog/trace/frames.h"
 
 namespace rankwatch::trace {
 namespace {
@@ -17,11 +16,6 @@ constexpr size_t kMaxUnwrittenBytes = size_t{32} << 20;
 
 // Small writes are gathered for this long.
 constexpr absl::Duration kWriteInterval = absl::Milliseconds(20);
-
-template <typename T>
-std::string_view BytesOf(const T& value) {
-  return {reinterpret_cast<const char*>(&value), sizeof value};
-}
 
 absl::Status WriteAll(int fd, std::string_view bytes) {
   while (!bytes.empty()) {
@@ -44,27 +38,24 @@ absl::StatusOr<std::unique_ptr<Writer>> Writer::Create(const std::filesystem::pa
 Writer::Writer(int fd, size_t max_bytes)
     : fd_(fd),
       room_bytes_(max_bytes),
-      unwritten_(std::string(kMagic).append(BytesOf(kVersion))),
+      unwritten_(FileHeader()),
       thread_(&Writer::WriteUntilClosed, this) {}
 
 Writer::~Writer() { Close().IgnoreError(); }
 
 void Writer::Append(const proto::AgentMessage& message) {
-  const std::string payload = message.SerializeAsString();
-  FrameHeader header = {.payload_bytes = static_cast<uint32_t>(payload.size()),
-                        .crc32c = static_cast<uint32_t>(absl::ComputeCrc32c(payload))};
-  kFrameMarker.copy(header.marker, sizeof header.marker);
-  const size_t frame_bytes = sizeof header + payload.size();
+  std::string frame;
+  AppendFrame(message, frame);
 
   const absl::MutexLock lock(mutex_);
-  if (frame_bytes > room_bytes_) {
+  if (frame.size() > room_bytes_) {
     status_.Update(absl::ResourceExhaustedError("it reached its size limit"));
   } else if (unwritten_.size() > kMaxUnwrittenBytes) {
     status_.Update(absl::ResourceExhaustedError("the disk was too slow"));
   }
   if (!status_.ok()) return;
-  room_bytes_ -= frame_bytes;
-  unwritten_.append(BytesOf(header)).append(payload);
+  room_bytes_ -= frame.size();
+  unwritten_ += frame;
 }
 
 void Writer::WriteUntilClosed() {

@@ -1,11 +1,12 @@
 """Reductions that tolerate missing keys, and ways to tell rankwatch what a PyTorch job is doing.
 
-Everything here works outside `rankwatch run` too, where `key`, `step` and `note` do nothing.
+Everything here works outside `rankwatch run` too, where `key`, `step` and `note` do nothing until `init`.
 Importing this package does not import torch.
 """
 
+from rankwatch._init import init
 from rankwatch._labels import key, note, step
 from rankwatch._reduce import MissingKeysError, Reduced, reduce_dict
 from rankwatch._zero_loss import zero_loss
 
-__all__ = ["MissingKeysError", "Reduced", "key", "note", "reduce_dict", "step", "zero_loss"]
+__all__ = ["MissingKeysError", "Reduced", "init", "key", "note", "reduce_dict", "step", "zero_loss"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 
 import torch
@@ -12,8 +13,9 @@ OLDEST = (1, 13)
 OLDEST_WITH_DISPATCHER = (2, 4)
 
 
+@functools.lru_cache(maxsize=None)
 def install() -> None:
-    """Call right after torch is imported."""
+    """Call right after torch is imported, or as soon as may be. Only the first call does anything."""
     version = tuple(int(part) for part in torch.__version__.split(".")[:2])
     if not torch.distributed.is_available():
         return

@@ -102,7 +102,8 @@ class Groups:
             recorder.leave(self.rendezvous)
             self.rendezvous = 0
 
-    def start_world(self, store: Any, rank: int, size: int, backend: str) -> Group | None:
+    def start_world(self, store: Any, rank: int, size: int, backend: str, calls_made: int = 0) -> Group | None:
+        """Ranks that are first watched after different numbers of calls are in different worlds, and not compared."""
         self.forget_destroyed()
         self.world = None
         if any(name in backend for name in PRETEND_BACKENDS) or not stacks.start():
@@ -113,7 +114,7 @@ class Groups:
         # Group names start again in each world, and a launcher's store outlasts a restart. The
         # first rank to come here chooses the id for all.
         self.worlds_made += 1
-        name = f"rankwatch/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.worlds_made}"
+        name = f"rankwatch/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.worlds_made}/{calls_made}"
         self.world = World(recorder.identify(bytes(store.compare_set(name, "", os.urandom(8).hex()))), rank, size)
         return self._join("world", list(range(size)), backend)
 
@@ -219,6 +220,17 @@ def install(on_first_group: Callable[[], None]) -> None:
             current.groups[id(made[0] if isinstance(made, tuple) else made)] = group
         return made
 
+    def adopt_world() -> None:
+        default = c10d._get_default_group()
+        backend, store = _registry("pg_map")[default]
+        calls_made = default._get_sequence_number_for_group()
+        world = current.start_world(store, default.rank(), default.size(), _backends(backend), calls_made)
+        if world is not None:
+            current.groups[id(default)] = world
+            unstarted.pop()()
+
+    if dist.is_initialized():
+        guarded(adopt_world)
     replace("_new_process_group_helper", making)
     replace("init_process_group", _meeting(c10d.init_process_group))
     for name in ("destroy_process_group", "_abort_process_group"):

@@ -1,0 +1,45 @@
+#ifndef PROTO_CALLS_H_
+#define PROTO_CALLS_H_
+
+#include <algorithm>
+#include <cstdint>
+#include <tuple>
+
+#include "proto/events.pb.h"
+
+namespace rankwatch {
+
+inline bool IsTransfer(proto::Operation operation) {
+  return operation == proto::SEND || operation == proto::RECV;
+}
+inline bool IsTransfer(const proto::Signature& signature) {
+  return IsTransfer(signature.operation());
+}
+
+// Whether one of two ranks' calls at the same position can stand for both.
+inline bool Identical(const proto::Call& a, const proto::Call& b) {
+  const auto fields = [](const proto::Call& call) {
+    const proto::Signature& s = call.signature();
+    return std::tuple(s.operation(), s.data_type(), s.count(), s.reduction(), s.peer(), call.key(),
+                      call.keys(), call.key_origin(), call.keys_remembered(), call.site(),
+                      call.step(), call.thread());
+  };
+  // Counts by peer mean something else for each rank, even when they are equal.
+  return fields(a) == fields(b) && a.signature().send_counts().empty() &&
+         b.signature().send_counts().empty() &&
+         std::ranges::equal(a.signature().shape(), b.signature().shape());
+}
+
+// Calls `visit` with the process and the rank of each rank that made the event's call.
+template <typename Visit>
+void ForEachCaller(const proto::Event& event, Visit visit) {
+  const proto::Call& call = event.call();
+  visit(event.process(), call.rank());
+  for (int i = 0; i < std::min(call.also_ranks_size(), call.also_processes_size()); ++i) {
+    visit(call.also_processes(i), call.also_ranks(i));
+  }
+}
+
+}  // namespace rankwatch
+
+#endif  // PROTO_CALLS_H_

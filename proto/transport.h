@@ -1,0 +1,36 @@
+// What the two ends of the service agree on, beside its messages.
+
+#ifndef PROTO_TRANSPORT_H_
+#define PROTO_TRANSPORT_H_
+
+#include <memory>
+#include <string>
+
+#include "grpcpp/channel.h"
+#include "grpcpp/client_context.h"
+
+namespace rankwatch {
+
+inline constexpr int kMaxMessageBytes = 16 << 20;
+
+// A client pings a connection that has been silent this long, and gives up after as long again.
+inline constexpr int kKeepaliveMs = 10'000;
+
+// Each may be empty. All but the token are in PEM, and any of them turns TLS on.
+struct Credentials {
+  std::string token;
+  std::string authority;  // That has signed the other end's certificate.
+  std::string certificate, private_key;
+};
+
+// A connection of its own to a coordinator, made on first use.
+std::shared_ptr<grpc::Channel> Connect(const std::string& target, const Credentials& credentials);
+
+void AddToken(const std::string& token, grpc::ClientContext& context);
+
+// Raises this process's limit on descriptors as far as it may, since each agent takes one.
+void AllowAllDescriptors();
+
+}  // namespace rankwatch
+
+#endif  // PROTO_TRANSPORT_H_

@@ -1,0 +1,97 @@
+#include "tools/cli/coordinator_finder.h"
+
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "tools/cli/flags.h"
+
+namespace rankwatch::cli {
+namespace {
+
+// Long enough for the other agents to be told of a rank that has exited here, and to stop theirs.
+constexpr absl::Duration kLingerTime = absl::Seconds(15);
+
+// A host's name often resolves to loopback, or not at all, on the others.
+std::vector<std::string> OwnAddresses(int family, int port) {
+  std::vector<std::string> addresses;
+  ifaddrs* interfaces = nullptr;
+  getifaddrs(&interfaces);
+  for (const ifaddrs* each = interfaces; each != nullptr; each = each->ifa_next) {
+    char host[NI_MAXHOST];
+    if (each->ifa_addr == nullptr || each->ifa_addr->sa_family != family ||
+        (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) != IFF_UP ||
+        getnameinfo(each->ifa_addr, sizeof(sockaddr_in6), host, sizeof host, nullptr, 0,
+                    NI_NUMERICHOST) != 0 ||
+        std::string_view(host).find('%') != std::string_view::npos) {
+      continue;
+    }
+    addresses.push_back(family == AF_INET ? absl::StrCat(host, ":", port)
+                                          : absl::StrCat("[", host, "]:", port));
+  }
+  freeifaddrs(interfaces);
+  return addresses;
+}
+
+// gRPC takes the first of the addresses that answers.
+std::string TargetFor(int port) {
+  if (const auto v4 = OwnAddresses(AF_INET, port); !v4.empty())
+    return "ipv4:" + absl::StrJoin(v4, ",");
+  if (const auto v6 = OwnAddresses(AF_INET6, port); !v6.empty())
+    return "ipv6:" + absl::StrJoin(v6, ",");
+  return absl::StrCat("127.0.0.1:", port);
+}
+
+}  // namespace
+
+absl::StatusOr<Endpoint> CoordinatorFinder::Dial() {
+  const Credentials& credentials = options_.credentials;
+  if (!options_.daemon.empty()) {
+    return Endpoint{Connect(options_.daemon, credentials), credentials.token};
+  }
+  if (server_ == nullptr && !options_.listen.empty()) {
+    auto server = CoordinatorServer::Start({options_.listen, credentials});
+    if (!server.ok()) return Endpoint{Connect(options_.listen, credentials), credentials.token};
+    server_ = *std::move(server);
+    token_ = credentials.token;
+  }
+  if (server_ == nullptr && folder_ != nullptr) {
+    const absl::StatusOr<std::string> address = folder_->FindHost([&] { return HostForFolder(); });
+    if (server_ == nullptr && !address.ok() && options_.networked) return address.status();
+    if (server_ == nullptr && address.ok() && !address->empty()) {
+      return Endpoint{Connect(*address, {}), folder_->job().token()};
+    }
+  }
+  if (server_ == nullptr) server_ = CoordinatorServer::Start({}).value();
+  return Endpoint{server_->InProcessChannel(), token_};
+}
+
+std::string CoordinatorFinder::HostForFolder() {
+  // A job on one machine takes no port, which might be one that it has just found free.
+  const std::string address =
+      options_.networked ? "[::]:0" : absl::StrCat("unix-abstract:rankwatch-", NewSecret());
+  auto server = CoordinatorServer::Start({address, {.token = folder_->job().token()}});
+  if (!server.ok()) return "";
+  server_ = *std::move(server);
+  token_ = folder_->job().token();
+  return options_.networked ? TargetFor(server_->port()) : address;
+}
+
+void CoordinatorFinder::Linger(Command& command) {
+  if (server_ == nullptr || (!options_.networked && options_.listen.empty())) return;
+  const absl::Time deadline = absl::Now() + kLingerTime;
+  while (server_->jobs().agents() > 0 && absl::Now() < deadline && command.TakeSignals().empty()) {
+    pollfd signals = {command.signal_fd(), POLLIN};
+    poll(&signals, 1, 10);
+    command.HandleSignals();
+  }
+}
+
+}  // namespace rankwatch::cli

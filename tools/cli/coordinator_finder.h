@@ -1,0 +1,47 @@
+#ifndef TOOLS_CLI_COORDINATOR_FINDER_H_
+#define TOOLS_CLI_COORDINATOR_FINDER_H_
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "proto/transport.h"
+#include "tools/cli/out_folder.h"
+#include "watchdog/agent/command.h"
+#include "watchdog/agent/uplink.h"
+#include "watchdog/coordinator/server.h"
+
+namespace rankwatch::cli {
+
+// Gives an agent its coordinator: a daemon, one inside another agent, or one inside this process.
+class CoordinatorFinder {
+ public:
+  struct Options {
+    std::string daemon;  // At most one of these two addresses is given.
+    std::string listen;
+    Credentials credentials;  // For either.
+    bool networked = false;   // Whether other machines may need one that is found through --out.
+  };
+
+  // `folder` is null if --out could not be used.
+  CoordinatorFinder(Options options, OutFolder* folder)
+      : options_(std::move(options)), folder_(folder) {}
+
+  absl::StatusOr<Endpoint> Dial();
+
+  // Stays a while for the agents that this one is the host of. Those that remain find another.
+  void Linger(Command& command);
+
+ private:
+  // Returns the address, which is empty if nothing could be listened on.
+  std::string HostForFolder();
+
+  const Options options_;
+  OutFolder* const folder_;
+  std::unique_ptr<CoordinatorServer> server_;
+  std::string token_;  // Of `server_`.
+};
+
+}  // namespace rankwatch::cli
+
+#endif  // TOOLS_CLI_COORDINATOR_FINDER_H_

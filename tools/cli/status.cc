@@ -1,0 +1,214 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "proto/coordinator.grpc.pb.h"
+#include "proto/printable.h"
+#include "tools/cli/commands.h"
+#include "tools/cli/console.h"
+#include "tools/cli/flags.h"
+#include "tools/cli/out_folder.h"
+#include "watchdog/agent/sites.h"
+#include "watchdog/report/files.h"
+#include "watchdog/report/phrases.h"
+#include "watchdog/report/whereabouts_text.h"
+
+namespace rankwatch::cli {
+namespace {
+
+using proto::Finding;
+
+constexpr absl::Duration kCallTime = absl::Seconds(10), kWatchInterval = absl::Seconds(2);
+constexpr absl::Duration kStacksTime = absl::Seconds(20), kStacksInterval = absl::Milliseconds(100);
+
+struct StatusFlags {
+  std::string job;
+  std::string coordinator = std::string(kDefaultAddress);
+  SecretFlags secrets;
+  bool watch = false, json = false, stacks = false;
+};
+
+// Native sites are looked up where the job's files are, which a login node usually sees too.
+void Resolve(proto::JobStatus& status) {
+  proto::Whereabouts& whereabouts = *status.mutable_whereabouts();
+  proto::Report holder;
+  auto& waits = *holder.add_findings()->mutable_waits() = whereabouts.waits();
+  for (const proto::Place& place : whereabouts.places())
+    *waits.Add()->mutable_call() = place.last_call();
+  ResolveSites(holder);
+  auto resolved = waits.begin();
+  for (proto::ShownWait& wait : *whereabouts.mutable_waits()) wait = *resolved++;
+  for (proto::Place& place : *whereabouts.mutable_places()) {
+    if (place.has_last_call()) *place.mutable_last_call() = resolved->call();
+    ++resolved;
+  }
+}
+
+absl::StatusOr<proto::StatusReply> Ask(const std::string& address, const Credentials& credentials,
+                                       proto::StatusRequest request) {
+  const auto stub = proto::Coordinator::NewStub(Connect(address, credentials));
+  for (const absl::Time deadline = absl::Now() + kStacksTime; true;
+       absl::SleepFor(kStacksInterval)) {
+    grpc::ClientContext context;
+    context.set_deadline(absl::ToChronoTime(absl::Now() + kCallTime));
+    AddToken(credentials.token, context);
+    proto::StatusReply reply;
+    const grpc::Status status = stub->Status(&context, request, &reply);
+    if (status.error_code() == grpc::UNAVAILABLE ||
+        status.error_code() == grpc::DEADLINE_EXCEEDED) {
+      return absl::UnavailableError(
+          address.starts_with("unix")
+              ? "the job's coordinator is reached only from the machine that the job runs on"
+              : absl::StrCat("no coordinator answers at ", address,
+                             "; name one with --coordinator, or give a run's --out folder (",
+                             status.error_message(), ")"));
+    }
+    if (!status.ok()) {
+      return absl::Status(static_cast<absl::StatusCode>(status.error_code()),
+                          status.error_message());
+    }
+    const auto pending = std::ranges::find_if(
+        reply.jobs(), [](const auto& job) { return job.whereabouts().stacks_pending(); });
+    if (pending == reply.jobs().end() || absl::Now() >= deadline) return reply;
+    if (request.stacks_since_ns() == 0) request.set_stacks_since_ns(pending->job_time_ns());
+  }
+}
+
+// A job that has ended has only its report, and no agents.
+absl::StatusOr<proto::StatusReply> Ended(const std::string& folder) {
+  absl::StatusOr<proto::Report> report = ReadReport(folder);
+  if (!report.ok()) return report.status();
+  proto::StatusReply reply;
+  proto::JobStatus& job = *reply.add_jobs();
+  job.set_job(report->job());
+  job.set_attempt(report->attempt());
+  job.set_ranks_seen(report->ranks_seen());
+  job.set_world_size(report->world_size());
+  job.set_operations_checked(report->operations_checked());
+  *job.mutable_report() = *std::move(report);
+  return reply;
+}
+
+absl::StatusOr<proto::StatusReply> Look(const StatusFlags& flags) {
+  absl::StatusOr<Credentials> credentials = flags.secrets.ReadCredentials();
+  if (!credentials.ok()) return credentials.status();
+  proto::StatusRequest request;
+  request.set_stacks(flags.stacks);
+  std::error_code error;
+  const auto holds = [&](const char* name) {
+    return !flags.job.empty() && std::filesystem::exists(flags.job + "/" + name, error);
+  };
+  if (!holds("job.json") && !holds("report.json")) {
+    const absl::StatusOr<std::string> key = flags.secrets.ReadJobKey();
+    if (!key.ok()) return key.status();
+    request.set_job(Printable(flags.job));
+    request.set_key(*key);
+    return Ask(flags.coordinator, *credentials, request);
+  }
+
+  bool live = false;
+  const absl::StatusOr<proto::JobFile> file = OutFolder::Inspect(flags.job, live);
+  if (!live && holds("report.json")) return Ended(flags.job);
+  if (!file.ok()) return file.status();
+  if (file->address().empty()) return absl::UnavailableError("the job has no coordinator yet");
+  request.set_job(file->job());
+  request.set_key(file->key());
+  auto reply = Ask(file->address(),
+                   file->token().empty() ? *credentials : Credentials{file->token()}, request);
+  return absl::IsNotFound(reply.status()) && holds("report.json") ? Ended(flags.job) : reply;
+}
+
+std::string Headline(const Finding& finding) {
+  return absl::StrCat(finding.severity() == Finding::ERROR ? "error: " : "warning: ",
+                      finding.summary().empty() ? Finding::Kind_Name(finding.kind())
+                                                : Printable(finding.summary()));
+}
+
+std::string RenderList(const proto::StatusReply& reply) {
+  if (reply.jobs().empty()) return "No job is running.\n";
+  int width = 3;
+  for (const auto& job : reply.jobs()) width = std::max<int>(width, Printable(job.job()).size());
+  constexpr char kRow[] = "%-*s  %7s  %13s  %6s  %13s  %9s  %12s  %s\n";
+  std::string text = absl::StrFormat(kRow, width, "job", "attempt", "ranks", "agents",
+                                     "calls checked", "running", "longest wait", "finding");
+  for (const proto::JobStatus& job : reply.jobs()) {
+    absl::StrAppendFormat(
+        &text, kRow, width, Printable(job.job()), absl::StrCat(job.attempt()),
+        absl::StrCat(job.ranks_seen(), " of ", job.world_size()), absl::StrCat(job.agents()),
+        absl::StrCat(job.operations_checked()), TimePhrase(job.seconds()),
+        job.longest_wait_seconds() < 1 ? "-" : TimePhrase(job.longest_wait_seconds()),
+        job.has_finding() ? Headline(job.finding()) : "-");
+  }
+  return text;
+}
+
+std::string RenderJob(const proto::JobStatus& job, Colour colour) {
+  if (job.agents() == 0) return "The job has ended.\n\n" + RenderText(job.report(), colour);
+  std::string text = absl::StrCat(
+      "Job ", Printable(job.job()),
+      job.attempt() > 0 ? absl::StrCat(", after ", Count(job.attempt(), "restart")) : "", ": ",
+      job.ranks_seen(), " of ", Count(job.world_size(), "rank"), " under ",
+      Count(job.agents(), "agent"), ", with ", Count(job.operations_checked(), "call"),
+      " checked in ", TimePhrase(job.seconds()), ".\n\n",
+      RenderWhereabouts(job.whereabouts(), colour));
+  for (const Finding& finding : job.report().findings()) {
+    absl::StrAppend(&text, Headline(finding), finding.resolved() ? " (resolved)\n" : "\n");
+  }
+  return text;
+}
+
+int Status(const StatusFlags& flags) {
+  if (flags.stacks && flags.job.empty()) return Refuse("--stacks needs a job, or its --out folder");
+  if (const absl::Status status = CheckAddress("--coordinator", flags.coordinator); !status.ok()) {
+    return Refuse(status.message());
+  }
+  for (bool first = true; true; first = false, absl::SleepFor(kWatchInterval)) {
+    absl::StatusOr<proto::StatusReply> reply = Look(flags);
+    if (!first && absl::IsNotFound(reply.status())) {
+      Say("the job has ended");
+      return 0;
+    }
+    if (!reply.ok() && (first || !absl::IsUnavailable(reply.status()))) {
+      return Refuse(reply.status().message());
+    }
+    if (!reply.ok()) {
+      Say(reply.status().message());
+      continue;
+    }
+    std::string text = flags.job.empty() ? RenderList(*reply) : "";
+    for (proto::JobStatus& job : *reply->mutable_jobs()) {
+      if (job.has_whereabouts()) Resolve(job);
+      if (job.has_report()) text += RenderJob(job, ColourFor(STDOUT_FILENO));
+    }
+    if (flags.watch && !flags.json)
+      text.insert(0, isatty(STDOUT_FILENO) != 0 ? "\033[H\033[J" : first ? "" : "\n");
+    std::fputs(flags.json ? ToJson(*reply).c_str() : text.c_str(), stdout);
+    std::fflush(stdout);
+    const bool ended = !flags.job.empty() && !reply->jobs().empty() && reply->jobs(0).agents() == 0;
+    if (!flags.watch || ended) return 0;
+  }
+}
+
+}  // namespace
+
+void AddStatus(CLI::App& app, int& status) {
+  const auto flags = std::make_shared<StatusFlags>();
+  CLI::App& command = *app.add_subcommand("status", "List jobs, or show where a job's ranks are");
+  command.footer("Example: rankwatch status rankwatch-out/slurm-4242_0 --stacks");
+  command.add_option("job", flags->job, "A job's name, or its --out folder");
+  command.add_flag("--watch", flags->watch, "Show it again every two seconds, until the job ends");
+  command.add_flag("--json", flags->json, "Print the StatusReply message as JSON");
+  command.add_flag("--stacks", flags->stacks, "Add the ranks' stacks, with equal ones merged");
+  AddFlag(command, "--coordinator", flags->coordinator, "HOST:PORT", "The daemon to ask");
+  flags->secrets.AddTo(command, SecretFlags::End::kClient);
+  command.callback([flags, &status] { status = Status(*flags); });
+}
+
+}  // namespace rankwatch::cli
