@@ -30,6 +30,19 @@ inline bool Identical(const proto::Call& a, const proto::Call& b) {
          std::ranges::equal(a.signature().shape(), b.signature().shape());
 }
 
+// Whether the event is a call by the same ranks as the event before it.
+inline bool Continues(const proto::Event& event) {
+  return event.has_call() && event.process() == 0;
+}
+
+// Whether both events are calls of the same ranks on one communicator.
+inline bool SameCallers(const proto::Event& a, const proto::Event& b) {
+  return a.has_call() && b.has_call() && a.process() == b.process() &&
+         a.call().communicator() == b.call().communicator() && a.call().rank() == b.call().rank() &&
+         std::ranges::equal(a.call().also_ranks(), b.call().also_ranks()) &&
+         std::ranges::equal(a.call().also_processes(), b.call().also_processes());
+}
+
 // Calls `visit` with the process and the rank of each rank that made the event's call.
 template <typename Visit>
 void ForEachCaller(const proto::Event& event, Visit visit) {

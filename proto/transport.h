@@ -13,6 +13,9 @@ namespace rankwatch {
 
 inline constexpr int kMaxMessageBytes = 16 << 20;
 
+// What may be on its way in one direction of a stream.
+inline constexpr int kWindowBytes = 256 << 10;
+
 // A client pings a connection that has been silent this long, and gives up after as long again.
 inline constexpr int kKeepaliveMs = 10'000;
 

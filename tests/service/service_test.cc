@@ -42,7 +42,7 @@ class RawStream {
     const grpc::Slice slice(bytes);
     return stream_->Write(grpc::ByteBuffer(&slice, 1));
   }
-  bool Write(const proto::AgentMessage& message) { return Write(message.SerializeAsString()); }
+  bool Write(const Node::Message& message) { return Write(message->SerializeAsString()); }
 
   bool Read(std::string& bytes) {
     grpc::ByteBuffer buffer;
@@ -81,8 +81,8 @@ class Agent : public RawStream {
  public:
   Agent(int port, Node::Job job, int first_rank, int ranks, const std::string& key = "own")
       : RawStream(port, kToken), job_(std::move(job)), node_(job_, first_rank, ranks) {
-    proto::AgentMessage hello = node_.Hello();
-    hello.mutable_hello()->set_key(key);
+    const Node::Message hello = node_.Hello();
+    hello->mutable_hello()->set_key(key);
     Write(hello);
     Write(node_.Start());
     run_ = Await([](const proto::Verdict& verdict) { return verdict.batch() == 1; }).run();
@@ -212,9 +212,9 @@ TEST_F(ServiceTest, TooManyRanks) {
 
 TEST_F(ServiceTest, TooManyKeys) {
   Agent agent(port(), {"other", 2}, 0, 8);
-  proto::AgentMessage message = agent.node().CallsUpTo(0);
+  const Node::Message message = agent.node().CallsUpTo(0);
   for (int id = 100; id < 2100; ++id) {
-    proto::KeyList& list = *message.mutable_batch()->add_events()->mutable_key_list();
+    proto::KeyList& list = *message->mutable_batch()->add_events()->mutable_key_list();
     list.set_id(id);
     list.add_keys(std::string(1000, 'k'));
   }
@@ -271,8 +271,8 @@ TEST_F(ServiceTest, UnrelatedTasksOfOneLaunchDoNotStopEachOther) {
   std::deque<Node> nodes = {{sound, 0, 8}, {broken, 0, 8}};
   std::deque<RawStream> streams;
   for (Node& node : nodes) {
-    proto::AgentMessage hello = node.Hello();
-    hello.mutable_hello()->set_agents(2);
+    const Node::Message hello = node.Hello();
+    hello->mutable_hello()->set_agents(2);
     RawStream& stream = streams.emplace_back(port(), kToken);
     for (const auto& message : {hello, node.Start(), node.CallsUpTo(Node::kCallsPerStep)}) {
       stream.Write(message);
@@ -292,9 +292,9 @@ TEST_F(ServiceTest, UnrelatedTasksOfOneLaunchDoNotStopEachOther) {
 
 TEST_F(ServiceTest, NewStreamTakesThePlaceOfOneThatSeemsOpen) {
   Agent old(port(), {"other", 2}, 0, 8);
-  proto::AgentMessage hello = old.node().Hello();
-  hello.mutable_hello()->set_key("own");
-  hello.mutable_hello()->set_run(old.run());
+  const Node::Message hello = old.node().Hello();
+  hello->mutable_hello()->set_key("own");
+  hello->mutable_hello()->set_run(old.run());
   RawStream again(port(), kToken);
   again.Write(hello);
   again.Write(old.node().CallsUpTo(Node::kCallsPerStep));

@@ -48,6 +48,7 @@ void Node::Gather(int now_ms) {
   std::ranges::stable_sort(events, {}, &proto::Event::time_ns);
   proto::Batch batch;
   for (proto::Event& event : MergeCalls(std::move(events))) *batch.add_events() = std::move(event);
+  NameCallersOnce(batch);
   closed_ = std::ranges::all_of(own_, [&](int rank) { return ranks_.ended(rank); });
   batch.set_number(++batches_);
   batch.set_time_ns(1 + now_ms * uint64_t{1'000'000});

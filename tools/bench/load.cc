@@ -16,6 +16,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
+#include "proto/rank_runs.h"
 #include "proto/transport.h"
 #include "tools/bench/node.h"
 #include "watchdog/agent/link.h"
@@ -26,6 +27,7 @@ namespace {
 
 constexpr int kRanksPerNode = 8;
 constexpr absl::Duration kCallInterval = absl::Milliseconds(10);
+constexpr absl::Duration kLookInterval = absl::Milliseconds(5);
 constexpr absl::Duration kPatience = absl::Seconds(60);
 
 // One job's agents, driven from one thread.
@@ -35,7 +37,7 @@ class Cluster {
     Node node;
     std::unique_ptr<Link> link;
     absl::Time next_send;
-    absl::Duration pace;
+    absl::Duration pace, to_job_time;
     uint64_t verified = 0;
     std::deque<uint64_t> gates;  // The calls that its ranks wait for.
     std::optional<absl::Time> told;
@@ -58,8 +60,14 @@ class Cluster {
     Await([](const Agent& agent) { return agent.joined; });
   }
 
-  static void Send(Agent& agent, proto::AgentMessage message) {
-    agent.link->Send(std::make_shared<proto::AgentMessage>(std::move(message)));
+  void Send(Agent& agent, Node::Message message) const {
+    if (!agent.gates.empty()) {
+      (*message->mutable_batch()->mutable_awaited())[job_.world] = agent.gates.front();
+    }
+    if (message->has_batch() && agent.joined) {
+      message->mutable_batch()->set_job_time_ns(absl::ToUnixNanos(absl::Now() + agent.to_job_time));
+    }
+    agent.link->Send(std::move(message));
   }
 
   // Takes the verdicts that come within a moment.
@@ -105,17 +113,21 @@ class Cluster {
     return Await([](const Agent& agent) { return agent.ended; });
   }
 
-  // Makes calls in real time, whatever the coordinator does, until the last of `steps` has ended.
+  // Makes calls in real time, whatever the coordinator does, until the last of `steps`. There
+  // the ranks hang at the fault's next call, and no gate hurries their batches.
   void Train(uint64_t steps) {
     start_ = absl::Now();
-    const uint64_t last = steps * Node::kCallsPerStep;
+    const uint64_t last = (steps - 1) * Node::kCallsPerStep + Node::kFaultyCall + 1;
     for (size_t i = 0; i < agents_.size(); ++i) {
       agents_[i].pace = agents_.back().pace;
       agents_[i].next_send = start_ + agents_[i].pace * i / agents_.size();
     }
+    absl::Time next_look = start_;
     for (bool more = true; more && problem_.empty(); Listen()) {
-      more = false;
       const absl::Time now = absl::Now();
+      if (now < next_look) continue;
+      next_look = start_ + absl::Floor(now - start_, kLookInterval) + kLookInterval;
+      more = false;
       const uint64_t due = std::min<uint64_t>((now - start_) / kCallInterval, last);
       for (Agent& agent : agents_) {
         const uint64_t made = agent.node.calls_made();
@@ -123,8 +135,7 @@ class Cluster {
         more |= made < last;
         if (due <= made || (due < gate && now < agent.next_send)) continue;
         if (due >= gate) agent.gates.push_back(gate);
-        // A gate's batch does not put off the next one, or all nodes would come to send together.
-        if (now >= agent.next_send) agent.next_send = std::max(now, agent.next_send + agent.pace);
+        if (now >= agent.next_send) agent.next_send = now + agent.pace;
         Send(agent, agent.node.CallsUpTo(std::min(due, gate)));
       }
     }
@@ -139,6 +150,7 @@ class Cluster {
  private:
   void Take(Agent& agent, proto::Verdict& verdict) {
     agent.joined = true;
+    agent.to_job_time = absl::FromUnixNanos(verdict.job_time_ns()) - absl::Now();
     agent.ended |= verdict.last();
     agent.pace = absl::Nanoseconds(verdict.pace_ns());
     if (verdict.verified().contains(job_.world)) agent.verified = verdict.verified().at(job_.world);
@@ -177,7 +189,9 @@ int Scale(const std::string& address, int ranks, int steps) {
   if (!cluster.Await([](const auto& agent) { return agent.told.has_value(); })) {
     return Fail(cluster.problem());
   }
-  const proto::Finding& finding = cluster.report().findings(0);
+  proto::Report report = cluster.report();
+  UnpackRanks(report);
+  const proto::Finding& finding = report.findings(0);
   const bool right = finding.kind() == proto::Finding::KEY_MISMATCH &&
                      std::ranges::equal(finding.culprits(), std::vector{culprit});
   const absl::Time fault =
@@ -205,7 +219,7 @@ void Checkpoint(uint64_t done, uint64_t count) {
 
 bool RunSteps(Cluster& cluster, uint64_t calls, bool checkpoints) {
   for (uint64_t made = Node::kCallsPerStep; made <= calls; made += Node::kCallsPerStep) {
-    for (auto& agent : cluster.agents()) Cluster::Send(agent, agent.node.CallsUpTo(made));
+    for (auto& agent : cluster.agents()) cluster.Send(agent, agent.node.CallsUpTo(made));
     if (!cluster.Await([&](const auto& agent) { return agent.verified >= made; })) return false;
     if (checkpoints) Checkpoint(made, calls);
   }

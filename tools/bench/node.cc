@@ -11,11 +11,16 @@ constexpr std::array kKeys = {"loss_cls", "acc", "loss_bbox", "loss_mask", "loss
 constexpr uint64_t kAllKeys = 10, kFewerKeys = 11, kBackwardSite = 1, kLoggingSite = 2;
 constexpr uint64_t kBuckets = Node::kCallsPerStep - kKeys.size();
 
+Node::Message NewMessage() {
+  const auto arena = std::make_shared<google::protobuf::Arena>();
+  return {arena, google::protobuf::Arena::Create<proto::AgentMessage>(arena.get())};
+}
+
 }  // namespace
 
-proto::AgentMessage Node::Hello() const {
-  proto::AgentMessage message;
-  proto::Hello& hello = *message.mutable_hello();
+Node::Message Node::Hello() const {
+  Message message = NewMessage();
+  proto::Hello& hello = *message->mutable_hello();
   hello.set_job(job_.name);
   hello.set_agent(ProcessOf(first_));
   hello.set_agents((job_.ranks + ranks_ - 1) / ranks_);
@@ -23,9 +28,9 @@ proto::AgentMessage Node::Hello() const {
   return message;
 }
 
-proto::AgentMessage Node::NewBatch() {
-  proto::AgentMessage message;
-  message.mutable_batch()->set_number(++batches_);
+Node::Message Node::NewBatch() {
+  Message message = NewMessage();
+  message->mutable_batch()->set_number(++batches_);
   return message;
 }
 
@@ -35,9 +40,9 @@ proto::Event& Node::AddEvent(int rank, proto::Batch& batch) const {
   return event;
 }
 
-proto::AgentMessage Node::Start() {
-  proto::AgentMessage message = NewBatch();
-  proto::Batch& batch = *message.mutable_batch();
+Node::Message Node::Start() {
+  Message message = NewBatch();
+  proto::Batch& batch = *message->mutable_batch();
   for (int rank = first_; rank < first_ + ranks_; ++rank) {
     proto::Process& started = *AddEvent(rank, batch).mutable_started();
     started.set_host("node" + std::to_string(first_ / ranks_));
@@ -87,9 +92,12 @@ void Node::AddCall(proto::Batch& batch) {
   const auto step = static_cast<int64_t>(made_ / kCallsPerStep);
   const uint64_t place = made_++ % kCallsPerStep;
   const bool logs = place >= kBuckets;
+  const bool parted = logs && step == job_.faulty_step && job_.faulty_rank >= first_ &&
+                      job_.faulty_rank < first_ + ranks_;
+  const bool continues = !parted && !batch.events().empty() && batch.events().rbegin()->has_call();
   proto::Call* shared = nullptr;
-  for (int rank = first_; rank < first_ + ranks_; ++rank) {
-    const bool faulty = logs && step == job_.faulty_step && rank == job_.faulty_rank;
+  for (int rank = first_; rank < first_ + (continues ? 1 : ranks_); ++rank) {
+    const bool faulty = parted && rank == job_.faulty_rank;
     if (faulty && place + 1 > kFaultyCall) continue;
     if (shared != nullptr && !faulty) {
       shared->add_also_ranks(rank);
@@ -98,6 +106,7 @@ void Node::AddCall(proto::Batch& batch) {
     }
     proto::Call& call = *AddEvent(rank, batch).mutable_call();
     if (!faulty) shared = &call;
+    if (continues) batch.mutable_events()->rbegin()->clear_process();
     call.set_communicator(job_.world);
     call.set_rank(rank);
     call.set_sequence(made_);
@@ -117,9 +126,9 @@ void Node::AddCall(proto::Batch& batch) {
   }
 }
 
-proto::AgentMessage Node::CallsUpTo(uint64_t sequence) {
-  proto::AgentMessage message = NewBatch();
-  proto::Batch& batch = *message.mutable_batch();
+Node::Message Node::CallsUpTo(uint64_t sequence) {
+  Message message = NewBatch();
+  proto::Batch& batch = *message->mutable_batch();
   while (made_ < sequence) {
     if (made_ % kCallsPerStep == 0) AddStep(batch);
     AddCall(batch);
@@ -128,11 +137,11 @@ proto::AgentMessage Node::CallsUpTo(uint64_t sequence) {
   return message;
 }
 
-proto::AgentMessage Node::End() {
-  proto::AgentMessage message = NewBatch();
-  message.mutable_batch()->set_last(true);
+Node::Message Node::End() {
+  Message message = NewBatch();
+  message->mutable_batch()->set_last(true);
   for (int rank = first_; rank < first_ + ranks_; ++rank) {
-    AddEvent(rank, *message.mutable_batch()).mutable_exited()->set_status(0);
+    AddEvent(rank, *message->mutable_batch()).mutable_exited()->set_status(0);
   }
   return message;
 }

@@ -2,6 +2,7 @@
 #define TOOLS_BENCH_NODE_H_
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -16,6 +17,9 @@ class Node {
   static constexpr uint64_t kCallsPerStep = 100;
   static constexpr uint64_t kFaultyCall = 98;  // Of a step.
 
+  // On an arena of its own, so that making it costs little beside the coordinator's work.
+  using Message = std::shared_ptr<proto::AgentMessage>;
+
   struct Job {
     std::string name;
     uint64_t world = 1;  // The communicator.
@@ -28,22 +32,22 @@ class Node {
   Node(Job job, int first_rank, int ranks)
       : job_(std::move(job)), first_(first_rank), ranks_(ranks) {}
 
-  proto::AgentMessage Hello() const;
+  Message Hello() const;
 
   // The ranks start and join.
-  proto::AgentMessage Start();
+  Message Start();
 
   // The calls up to number `sequence`. If that ends a step, the ranks are at their gates.
-  proto::AgentMessage CallsUpTo(uint64_t sequence);
+  Message CallsUpTo(uint64_t sequence);
 
   // The ranks exit.
-  proto::AgentMessage End();
+  Message End();
 
   uint64_t calls_made() const { return made_; }
 
  private:
   uint64_t ProcessOf(int rank) const { return job_.world << 24 ^ (rank + 1); }
-  proto::AgentMessage NewBatch();
+  Message NewBatch();
   proto::Event& AddEvent(int rank, proto::Batch& batch) const;
   void AddCall(proto::Batch& batch);
   void AddStep(proto::Batch& batch) const;

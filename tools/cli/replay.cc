@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "proto/rank_runs.h"
 #include "watchdog/coordinator/job.h"
 #include "watchdog/coordinator/job_clock.h"
 #include "watchdog/trace/reader.h"
@@ -85,6 +86,7 @@ absl::StatusOr<proto::Report> Replay(const std::set<std::filesystem::path>& trac
     player->Advance();
     players.splice(players.end(), players, player);
   }
+  UnpackRanks(report);
   if (damaged_bytes > 0) {
     report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged_bytes));
   }

@@ -130,6 +130,7 @@ void Agent::Flush(bool last) {
       bytes += event->ByteSizeLong();
       *batch.add_events() = std::move(*event);
     }
+    if (uplink_.takes_merged_calls()) NameCallersOnce(batch);
     batch.set_number(++batches_);
     batch.set_time_ns(MonotonicNs());
     if (job_time_offset_ns_) batch.set_job_time_ns(batch.time_ns() + *job_time_offset_ns_);
@@ -157,10 +158,10 @@ void Agent::Forward(absl::Time now) {
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
   absl::c_move(events, std::back_inserter(unsent_));
-  const absl::Duration interval =
-      std::max(uplink_.pace(), unsent_.empty() ? kHeartbeat : absl::ZeroDuration());
-  const bool gate_waits = !awaited_.empty() && (awaited_ != before || !unsent_.empty());
-  if (gate_waits || now - last_sent_ >= interval) Flush();
+  // A gate's batch does not put off the agent's turn, or all agents would come to send at once.
+  const bool turn = now >= next_turn_ && (!unsent_.empty() || now - last_sent_ >= kHeartbeat);
+  if (turn) next_turn_ = now + uplink_.pace();
+  if (turn || (!awaited_.empty() && (awaited_ != before || !unsent_.empty()))) Flush();
 }
 
 void Agent::TakeVerdicts(absl::Time now) {
@@ -214,7 +215,7 @@ void Agent::WatchContact(absl::Time now) {
 
 void Agent::MoveGates(absl::Time now) {
   const bool up = uplink_.state() == Uplink::State::kUp;
-  const bool lagging = uplink_.Unanswered(now) > kLagLimit + uplink_.pace();
+  const bool lagging = uplink_.Unanswered(now) > kLagLimit + 2 * uplink_.pace();
   if (lagging && up && !options_.stop_on.empty()) {
     unchecked_.emplace("updates made while the coordinator lagged, until afterwards");
   }

@@ -87,6 +87,7 @@ class Agent {
   WatchedProcess::Awaited awaited_;  // As of the last batch.
   uint64_t batches_ = 0;
   absl::Time last_sent_ = absl::InfinitePast();
+  absl::Time next_turn_ = absl::InfinitePast();
   absl::Time last_event_ = absl::InfinitePast();
   std::optional<absl::Time> last_verdict_;
   std::optional<uint64_t> job_time_offset_ns_;  // From the monotonic clock.

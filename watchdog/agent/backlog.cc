@@ -71,7 +71,8 @@ std::vector<SharedMessage> Backlog::After(uint64_t known) const {
       kept_, known, {}, [](const Kept& each) { return each.message->batch().number(); });
   if (kept == kept_.end()) return next;
   const proto::Batch& batch = kept->message->batch();
-  if (batch.number() > most_answered_ || std::ranges::none_of(batch.events(), &proto::Event::has_join)) {
+  if (batch.number() > most_answered_ ||
+      std::ranges::none_of(batch.events(), &proto::Event::has_join)) {
     return {kept->message};
   }
   // An earlier coordinator has had this batch, and has counted some of the calls that follow.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "proto/rank_runs.h"
 #include "watchdog/agent/watched_process.h"
 
 namespace rankwatch {
@@ -25,6 +26,7 @@ bool FoundAgain(const Finding& finding) {
 void KnownFindings::Take(proto::Verdict& verdict, uint64_t now_ns) {
   if (verdict.has_report()) {
     report_ = std::move(*verdict.mutable_report());
+    UnpackRanks(report_);
     // The coordinator cannot know how long its verdict takes to arrive.
     for (Finding& finding : *report_.mutable_findings()) {
       if (finding.proof_time_ns() == 0 || !owns_(finding.proof_process())) continue;

@@ -32,4 +32,14 @@ std::vector<proto::Event> MergeCalls(std::vector<proto::Event> events) {
   return merged;
 }
 
+void NameCallersOnce(proto::Batch& batch) {
+  for (int i = batch.events_size() - 1; i > 0; --i) {
+    proto::Event& event = *batch.mutable_events(i);
+    if (!SameCallers(batch.events(i - 1), event)) continue;
+    event.clear_process();
+    event.mutable_call()->clear_also_ranks();
+    event.mutable_call()->clear_also_processes();
+  }
+}
+
 }  // namespace rankwatch

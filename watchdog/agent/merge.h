@@ -11,6 +11,9 @@ namespace rankwatch {
 // coordinator's work grows with nodes and not with ranks. Each process's events keep their order.
 std::vector<proto::Event> MergeCalls(std::vector<proto::Event> events);
 
+// Leaves out the callers of each call that has the same as the one before it.
+void NameCallersOnce(proto::Batch& batch);
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_AGENT_MERGE_H_

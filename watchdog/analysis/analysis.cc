@@ -18,9 +18,10 @@ using proto::Finding;
 
 // A tick looks at every process, so a large job has fewer.
 constexpr absl::Duration kTickInterval = absl::Milliseconds(50);
-constexpr absl::Duration kTickIntervalPerProcess = absl::Microseconds(30);
+constexpr absl::Duration kTickIntervalPerProcess = absl::Microseconds(60);
 
 constexpr int64_t kProcessBytes = 12 << 10, kEntryBytes = 512;
+constexpr size_t kMaxRun = 60;
 constexpr size_t kMaxNoteBytes = 16 << 10;
 
 // A scheduler signals the ranks and their agent at about the same time, and after a notice may
@@ -77,9 +78,18 @@ Analysis::Analysis(Policy policy) {
 }
 
 void Analysis::Add(const proto::Batch& batch, absl::Time now) {
-  for (const Event& event : batch.events()) {
-    if (!limits_.ok()) return;
-    Add(event, {++counters_.ordinal, event.process(), event.time_ns(), batch.time_ns(), now});
+  const absl::Span<const Event* const> events(batch.events().data(), batch.events_size());
+  for (size_t i = 0, run = 0, named = 0; i < events.size() && limits_.ok(); i += run) {
+    const Event& event = *events[i];
+    if (!Continues(event)) named = i;
+    for (run = 1; event.has_call() && run < kMaxRun && i + run < events.size() &&
+                  Continues(*events[i + run]);)
+      ++run;
+    if (event.has_call()) {
+      Calls(*events[named], events.subspan(i, run), batch.time_ns(), now);
+    } else {
+      Add(event, {++counters_.ordinal, event.process(), event.time_ns(), batch.time_ns(), now});
+    }
     CheckLimits();
   }
   if (batch.summary()) {
@@ -135,8 +145,6 @@ proto::Whereabouts Analysis::Locate(absl::Time now, std::optional<absl::Time> st
 void Analysis::Add(const Event& event, const Proof& proof) {
   const uint64_t process = event.process();
   switch (event.what_case()) {
-    case Event::kCall:
-      return Call(event, proof);
     case Event::kJoin:
       return Join(event.join(), proof);
     case Event::kLeave:
@@ -188,30 +196,38 @@ void Analysis::Add(const Event& event, const Proof& proof) {
       return Contact(event.contact().state(), proof);
     case Event::kEnding:
       return End(event.ending(), proof);
+    case Event::kCall:
     case Event::WHAT_NOT_SET:
       return;
   }
 }
 
-void Analysis::Call(const Event& event, const Proof& proof) {
-  const proto::Call& call = event.call();
-  const auto entry = communicators_.find(Resolve(call.communicator()));
+void Analysis::Calls(const Event& first, absl::Span<const Event* const> run, uint64_t batch_time_ns,
+                     absl::Time now) {
+  const auto entry = communicators_.find(Resolve(first.call().communicator()));
   if (entry == communicators_.end() || !entry->second.communicator) return;
   Communicator& communicator = *entry->second.communicator;
   absl::InlinedVector<int, 16> ranks;
   absl::InlinedVector<Participant, 16> callers;
-  ForEachCaller(event, [&](uint64_t process, int rank) {
-    job_.lives[process].Progress(proof.now);
+  ForEachCaller(first, [&](uint64_t process, int rank) {
+    job_.lives[process].Progress(now);
     if (!communicator.Holds(process, rank)) return;
     ranks.push_back(rank);
     const Participant who = callers.emplace_back(*communicator.who(rank));
-    if (who.local_rank != 0) thread_ranks_[{process, call.thread()}] = who.local_rank;
+    for (size_t i = 0; who.local_rank != 0 && i < run.size(); ++i) {
+      thread_ranks_[{process, run[i]->call().thread()}] = who.local_rank;
+    }
   });
-  if (ranks.empty() || ranks.front() != call.rank()) return;
+  if (ranks.empty() || ranks.front() != first.call().rank()) return;
   const uint64_t verified = communicator.verified();
-  counters_.revision += communicator.Add(call, ranks, proof);
+  for (const Event* event : run) {
+    if (event->call().rank() != ranks.front()) continue;
+    counters_.revision += communicator.Add(
+        event->call(), ranks,
+        {++counters_.ordinal, first.process(), event->time_ns(), batch_time_ns, now});
+  }
   if (communicator.verified() != verified) Publish(entry->first, entry->second);
-  habits_.Add(call, callers, ranks);
+  habits_.Add(run, callers, ranks);
 }
 
 void Analysis::Join(const proto::Join& join, const Proof& proof) {

@@ -85,7 +85,9 @@ class Analysis {
   void Join(const proto::Join& join, const Proof& proof);
   void Leave(uint64_t process, uint64_t communicator, int rank);
   void Declare(const proto::Group& group, const Proof& proof);
-  void Call(const proto::Event& event, const Proof& proof);
+  // Takes calls by the ranks that `first` names, which a large job's batches are mostly made of.
+  void Calls(const proto::Event& first, absl::Span<const proto::Event* const> run,
+             uint64_t batch_time_ns, absl::Time now);
   void Mark(const proto::Mark& mark, const Proof& proof);
   void Note(const proto::Note& note, const Proof& proof);
   void Exit(const proto::Exit& exit, const Proof& proof);

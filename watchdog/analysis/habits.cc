@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/hash/hash.h"
 #include "watchdog/analysis/signature.h"
 
@@ -19,22 +20,36 @@ uint32_t Which(uint64_t communicator, proto::Operation operation, int peer, uint
 
 }  // namespace
 
-void Habits::Add(const proto::Call& call, absl::Span<const Participant> callers,
+void Habits::Add(absl::Span<const proto::Event* const> calls, absl::Span<const Participant> callers,
                  absl::Span<const int> ranks) {
-  const proto::Signature& signature = call.signature();
-  const auto what = static_cast<uint32_t>(absl::HashOf(call.communicator(), signature.operation(),
-                                                       signature.peer(), call.key(), call.site()));
-  const Entry entry = {what | 1, Which(call.communicator(), signature.operation(), signature.peer(),
-                                       call.sequence())};
+  absl::InlinedVector<Entry, 64> added;
+  const int64_t first_step = calls.front()->call().step();
+  int64_t step = first_step;
+  for (const proto::Event* event : calls) {
+    const proto::Call& call = event->call();
+    const proto::Signature& signature = call.signature();
+    const auto what = static_cast<uint32_t>(absl::HashOf(
+        call.communicator(), signature.operation(), signature.peer(), call.key(), call.site()));
+    if (std::exchange(step, call.step()) != call.step()) added.push_back({});
+    added.push_back({what | 1, Which(call.communicator(), signature.operation(), signature.peer(),
+                                     call.sequence())});
+  }
+  const proto::Call& last = calls.back()->call();
   for (size_t i = 0; i < callers.size(); ++i) {
     History& history = histories_[callers[i]];
     std::vector<Entry>& entries = history.entries;
-    if (entries.size() + 2 > 2 * kKept) entries.erase(entries.begin(), entries.end() - kKept);
-    if (std::exchange(history.after_gap, false)) history.step = call.step();
-    if (std::exchange(history.step, call.step()) != call.step()) entries.push_back({});
-    entries.push_back(entry);
-    history.last = {call.communicator(), call.sequence(), signature.operation(), ranks[i],
-                    signature.peer(),    signature.tag()};
+    if (entries.size() > kKept && entries.size() + added.size() >= kRoom) {
+      entries.erase(entries.begin(), entries.end() - kKept);
+    }
+    // Doubling from any size would take up to twice the room, for each of a large job's ranks.
+    if (entries.size() + added.size() >= kRoom / 2) entries.reserve(kRoom);
+    if (!std::exchange(history.after_gap, false) && history.step != first_step)
+      entries.push_back({});
+    entries.insert(entries.end(), added.begin(), added.end());
+    history.step = step;
+    history.last = {last.communicator(),          last.sequence(),
+                    last.signature().operation(), ranks[i],
+                    last.signature().peer(),      last.signature().tag()};
   }
 }
 

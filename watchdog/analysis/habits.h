@@ -22,8 +22,8 @@ class Habits {
     int rank = 0, peer = 0, tag = 0;
   };
 
-  // Each caller is given with its rank in the communicator.
-  void Add(const proto::Call& call, absl::Span<const Participant> callers,
+  // Each of the callers, which are given with their ranks in the communicator, made all the calls.
+  void Add(absl::Span<const proto::Event* const> calls, absl::Span<const Participant> callers,
            absl::Span<const int> ranks);
   void Forget(Participant who) { histories_.erase(who); }
 
@@ -39,7 +39,7 @@ class Habits {
   std::set<Participant> Strays(const std::map<Participant, const proto::AwaitedCall*>& stuck) const;
 
  private:
-  static constexpr size_t kKept = 512;
+  static constexpr size_t kKept = 512, kRoom = 640;
 
   struct Entry {
     uint32_t what;   // Equal for calls that do the same. Zero is the start of a step.

@@ -14,6 +14,7 @@ namespace {
 using proto::Finding;
 
 constexpr int kStallsPerNoProgress = 4;
+constexpr int kMaxSilentLocated = 64;
 
 // A trace is replayed on a clock that is not quite the one that the stacks were asked for by.
 constexpr absl::Duration kFreshness = absl::Milliseconds(500);
@@ -229,7 +230,10 @@ void Hangs::CheckContact(absl::Time now) {
     }
   }
   if (finding.silent().empty()) return contact_.End(/*resolved=*/true);
-  std::ranges::sort(*finding.mutable_silent(), {}, &proto::RankLocation::rank);
+  auto& silent = *finding.mutable_silent();
+  std::ranges::sort(silent, {}, &proto::RankLocation::rank);
+  for (int i = kMaxSilentLocated; i < silent.size(); ++i) finding.add_more_silent(silent[i].rank());
+  silent.DeleteSubrange(silent.size() - finding.more_silent_size(), finding.more_silent_size());
   Complete(finding, {}, now, longest, now);
   contact_.Stand(std::move(finding), now);
 }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "proto/rank_runs.h"
 #include "watchdog/coordinator/job_clock.h"
 #include "watchdog/report/wording.h"
 
@@ -18,7 +19,7 @@ constexpr absl::Duration kRollCallInterval = absl::Milliseconds(100);
 
 // With more agents than this, batches are answered and reports are made only now and then.
 constexpr size_t kFewAgents = 32;
-constexpr absl::Duration kAnswerInterval = absl::Seconds(1);
+constexpr absl::Duration kAnswerInterval = absl::Milliseconds(1500);
 constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
 constexpr absl::Duration kMaxPace = absl::Seconds(2);
 
@@ -40,7 +41,12 @@ Job::Job(const proto::Hello& hello, Options options)
       analysis_(PolicyOf(hello, options_.limits)) {}
 
 bool Job::crowded() const { return agents_.size() > kFewAgents; }
-absl::Duration Job::pace() const { return std::min(kPacePerAgent * attached_.size(), kMaxPace); }
+
+// A coordinator that has fallen behind catches up sooner with fewer and larger batches.
+absl::Duration Job::pace() const {
+  const absl::Duration for_lag = crowded() ? 2 * typical_lag_ : absl::ZeroDuration();
+  return std::min(std::max(kPacePerAgent * attached_.size(), for_lag), kMaxPace);
+}
 
 void Job::Attach(Listener& listener, const proto::Hello& hello, absl::Time now) {
   const absl::MutexLock lock(mutex_);
@@ -82,6 +88,8 @@ bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
   if (fresh) {
     agent.batch = std::max(agent.batch, batch.number());
     if (batch.job_time_ns() != 0) agent.lag = now_ - absl::FromUnixNanos(batch.job_time_ns());
+    const absl::Duration lag = std::clamp(agent.lag, absl::ZeroDuration(), kMaxPace);
+    typical_lag_ += (lag - typical_lag_) / (2 * std::ssize(agents_));
     // An agent that is back first asks what is missing here.
     if (agent.silent && (batch.number() != 0 || !agent.lists_awaited)) {
       SetContact(agent, proto::Contact::HEARD);
@@ -186,9 +194,10 @@ void Job::SetContact(Agent& agent, proto::Contact::State state) {
 
 void Job::CallTheRoll() {
   next_roll_call_ = now_ + kRollCallInterval;
+  const absl::Duration limit = silence_limit_ + 2 * pace();
   const int before = std::exchange(running_, 0);
   for (Agent& agent : agents_) {
-    if (!agent.silent && !agent.ended && now_ - agent.heard >= silence_limit_ + 2 * pace()) {
+    if (!agent.silent && !agent.ended && now_ - agent.heard >= limit) {
       SetContact(agent, proto::Contact::LOST);
     }
     running_ += !agent.silent && !agent.ended;
@@ -248,6 +257,7 @@ void Job::MakeReport() {
   report_.set_job_time_ns(absl::ToUnixNanos(now_));
   report_.set_operations_checked(report_.operations_checked() + checked_before_);
   Explain(report_);
+  if (crowded()) PackRanks(packed_.emplace(report_));
   reported_at_ = now_;
   if (std::exchange(report_revision_, analysis_.revision()) != analysis_.revision()) {
     untold_since_ = untold_since_.value_or(now_);
@@ -281,7 +291,8 @@ proto::Verdict Job::VerdictFor(Agent& agent) {
   agent.stack_requests.clear();
   if (!std::exchange(agent.report_due, false)) return verdict;
 
-  auto& findings = *(*verdict.mutable_report() = report_).mutable_findings();
+  *verdict.mutable_report() = packed_ && agent.lists_awaited ? *packed_ : report_;
+  auto& findings = *verdict.mutable_report()->mutable_findings();
   const auto foreign = [&](const Finding& finding) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     const auto owner = owners_.find(finding.witness());
     return owner != owners_.end() && kinship_.Apart(agent.index, owner->second.agent->index);

@@ -25,7 +25,7 @@
 namespace rankwatch {
 
 // A coordinator slows its agents' batches to about one in this time, over all of them.
-inline constexpr absl::Duration kPacePerAgent = absl::Microseconds(100);
+inline constexpr absl::Duration kPacePerAgent = absl::Microseconds(250);
 
 // One job's analysis, and the agents that feed it. Thread-safe. Times are on a JobClock.
 class Job {
@@ -126,6 +126,7 @@ class Job {
   absl::Time next_roll_call_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   Analysis analysis_ ABSL_GUARDED_BY(mutex_);
   uint64_t checked_before_ ABSL_GUARDED_BY(mutex_) = 0;  // By an earlier coordinator.
+  absl::Duration typical_lag_ ABSL_GUARDED_BY(mutex_);
   bool abandoned_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::deque<Agent> agents_ ABSL_GUARDED_BY(mutex_);
@@ -138,6 +139,7 @@ class Job {
   std::vector<int> due_ ABSL_GUARDED_BY(mutex_);
 
   proto::Report report_ ABSL_GUARDED_BY(mutex_);
+  std::optional<proto::Report> packed_ ABSL_GUARDED_BY(mutex_);  // In a crowded job.
   uint64_t report_revision_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::Time reported_at_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   std::optional<absl::Time> untold_since_ ABSL_GUARDED_BY(mutex_);

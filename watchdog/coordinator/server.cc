@@ -36,6 +36,7 @@ absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
                              kKeepaliveMs / 2);
   // Probing the bandwidth would add two messages to nearly every batch.
   builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, kWindowBytes);
   if (!options.address.empty()) {
     builder.AddListeningPort(options.address, ServerCredentials(options.credentials),
                              &server->port_);

@@ -24,7 +24,7 @@ class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::
  public:
   Stream(Jobs& jobs, std::string peer, const absl::Status& admitted)
       : jobs_(jobs), peer_(std::move(peer)) {
-    admitted.ok() ? StartRead(&message_) : Refuse(admitted);
+    admitted.ok() ? ReadNext() : Refuse(admitted);
   }
 
   void Send(proto::Verdict verdict) override {
@@ -62,16 +62,16 @@ class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::
   // A message that is too large or cannot be parsed ends the reading, as the agent's end does.
   void OnReadDone(bool ok) override {
     if (seat_ == nullptr) {
-      if (!ok || !message_.has_hello()) {
+      if (!ok || !message_->has_hello()) {
         return Refuse(absl::InvalidArgumentError("a stream must start with a hello"));
       }
-      auto seat = jobs_.Enter(*this, message_.hello());
+      auto seat = jobs_.Enter(*this, message_->hello());
       if (!seat.ok()) return Refuse(seat.status());
       seat_ = *std::move(seat);
-      may_end_ = message_.hello().agent() == 0;
+      may_end_ = message_->hello().agent() == 0;
     } else if (ok) {
-      may_end_ |= message_.batch().last();
-      seat_->Add(message_);
+      may_end_ |= message_->batch().last();
+      seat_->Add(*message_);
     } else {
       proto::Verdict last = std::exchange(seat_, nullptr)->Leave();
       if (may_end_) return Send(std::move(last));
@@ -80,9 +80,13 @@ class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::
                         : absl::InvalidArgumentError("a message was malformed or too large, or the "
                                                      "stream ended before its last batch"));
     }
-    // A cleared message would keep the memory of the largest that it has held.
-    message_ = proto::AgentMessage();
-    StartRead(&message_);
+    ReadNext();
+  }
+
+  void ReadNext() {
+    arena_.Reset();
+    message_ = google::protobuf::Arena::Create<proto::AgentMessage>(&arena_);
+    StartRead(message_);
   }
 
   // After a failed write the later ones fail too, and the last of them ends the stream.
@@ -113,7 +117,8 @@ class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::
   const std::string peer_;
   std::unique_ptr<Jobs::Seat> seat_;
   bool may_end_ = false;
-  proto::AgentMessage message_;
+  google::protobuf::Arena arena_;
+  proto::AgentMessage* message_ = nullptr;
   proto::Verdict verdict_;  // Owned by whoever set `writing_`.
 
   absl::Mutex mutex_;

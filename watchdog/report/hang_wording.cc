@@ -165,13 +165,17 @@ void ExplainLostContact(Finding& finding) {
     ranks.push_back(at.rank());
     hosts.insert(at.host());
   }
+  ranks.insert(ranks.end(), finding.more_silent().begin(), finding.more_silent().end());
   finding.set_summary(
       ranks.empty()
           ? absl::StrCat(
                 "the agent on ", finding.subject(),
                 " has lost contact with the coordinator, and so with the job's other ranks")
           : absl::StrCat("the agent of ", RanksPhrase(ranks), " on ",
-                         ListPhrase(std::vector(hosts.begin(), hosts.end())), " has gone silent"));
+                         finding.more_silent().empty()
+                             ? ListPhrase(std::vector(hosts.begin(), hosts.end()))
+                             : *hosts.begin() + " and others",
+                         " has gone silent"));
   finding.add_explanation("The ranks may be running well. Their calls go unchecked meanwhile.");
   finding.set_advice(
       ranks.empty() ? "check the network, and whether the coordinator is still there."

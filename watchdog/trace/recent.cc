@@ -32,6 +32,8 @@ void Recent::Add(const proto::AgentMessage& message, size_t segment_bytes) {
     }
     summary_bytes_ = newer_.size();
   }
+  // A string that doubles would take up to twice the room, for each of a large job's agents.
+  if (newer_.size() > limit / 4) newer_.reserve(limit + limit / 2);
   AppendFrame(message, newer_);
   summary_.Add(message.batch());
 }

@@ -29,13 +29,10 @@ uint64_t ChannelOf(const proto::Signature& signature) {
 
 bool IsDefinition(Event::WhatCase what) { return what == Event::kKeyList || what == Event::kSite; }
 
-// Whether `later` leaves nothing of `event`'s call in a summary.
-bool Replaces(const Event& later, const Event& event) {
-  const proto::Call &a = later.call(), &b = event.call();
-  return later.has_call() && !a.discarded() && later.process() == event.process() &&
-         a.communicator() == b.communicator() && a.rank() == b.rank() &&
-         ChannelOf(a.signature()) == ChannelOf(b.signature()) &&
-         std::ranges::equal(a.also_ranks(), b.also_ranks());
+// Whether the event after a call leaves nothing of it in a summary.
+bool Replaces(const Event& next, const proto::Call& call) {
+  return Continues(next) && !next.call().discarded() &&
+         ChannelOf(next.call().signature()) == ChannelOf(call.signature());
 }
 
 // The ordinal below which all but the latest `kept` lie.
@@ -52,28 +49,32 @@ void Summary::Add(const proto::Batch& batch) {
   last_.set_time_ns(batch.time_ns());
   last_.set_job_time_ns(batch.job_time_ns());
   last_.set_last(batch.last());
-  for (int i = 0; i < batch.events_size(); ++i) {
+  for (int i = 0, named = 0; i < batch.events_size(); ++i) {
     const Event& event = batch.events(i);
-    const bool replaced =
-        event.has_call() && i + 1 < batch.events_size() && Replaces(batch.events(i + 1), event);
-    if (!replaced) Add(event);
+    if (!Continues(event)) named = i;
+    if (!event.has_call()) {
+      Add(event);
+    } else if (i + 1 == batch.events_size() || !Replaces(batch.events(i + 1), event.call())) {
+      AddCall(event, batch.events(named));
+    }
   }
   if (entries_.size() >= std::max(sweep_at_, kMinSweep)) Sweep();
+}
+
+void Summary::AddCall(const Event& event, const Event& callers) {
+  const proto::Call& call = event.call();
+  if (call.discarded() || !callers.has_call()) return;
+  const auto shared = std::make_shared<const Event>(event);
+  const size_t bytes = event.ByteSizeLong() / (1 + callers.call().also_ranks_size());
+  ForEachCaller(callers, [&](uint64_t process, int rank) {
+    Keep({Event::kCall, process, call.communicator(), rank, ChannelOf(call.signature())}, shared,
+         bytes);
+  });
 }
 
 void Summary::Add(const Event& event) {
   Key key = {event.what_case(), event.process()};
   switch (key.what) {
-    case Event::kCall: {
-      if (event.call().discarded()) return;
-      const auto shared = std::make_shared<const Event>(event);
-      const size_t bytes = event.ByteSizeLong() / (1 + event.call().also_ranks_size());
-      return ForEachCaller(event, [&](uint64_t process, int rank) {
-        Keep({key.what, process, event.call().communicator(), rank,
-              ChannelOf(event.call().signature())},
-             shared, bytes);
-      });
-    }
     case Event::kKeyList:
     case Event::kSite: {
       key = {.what = key.what,

@@ -54,6 +54,7 @@ class Summary {
   };
 
   void Add(const proto::Event& event);
+  void AddCall(const proto::Event& event, const proto::Event& callers);
   void Keep(const Key& key, std::shared_ptr<const proto::Event> event, size_t bytes);
   proto::Event Restore(const Key& key, const Entry& entry,
                        absl::FunctionRef<uint64_t(uint64_t)> verified) const;
