@@ -2,6 +2,8 @@
 
 import stat
 
+import pytest
+
 from tests.harness import ROOT, STOPPED
 
 
@@ -37,8 +39,12 @@ def test_traces_of_two_jobs_are_refused(shell):
     assert "two jobs" in shell.run("rankwatch", "analyze", "out", "out/previous").refusal()
 
 
-def test_format_1_still_opens(shell):
-    result = shell.run("rankwatch", "analyze", ROOT / "tests/samples/format-1.rwtrace")
+@pytest.mark.parametrize(
+    ("version", "headline"),
+    [(1, "rank 1 is missing the key loss_bbox at step 3"), (2, "rank 7 is missing the keys loss_bbox and loss_mask")],
+)
+def test_each_format_still_opens(shell, version, headline):
+    result = shell.run("rankwatch", "analyze", ROOT / f"tests/samples/format-{version}.rwtrace")
     assert result.status == STOPPED
-    assert result.stdout.startswith("error: rank 1 is missing the key loss_bbox at step 3")
+    assert result.stdout.startswith(f"error: {headline}")
     assert "damaged" not in result.stdout

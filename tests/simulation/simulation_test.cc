@@ -46,10 +46,12 @@ TEST(Simulation, MismatchIsFoundAfterARestartFromASummary) {
   uint64_t mismatches = 0;
   for (uint64_t seed = 0; seed < Share(1000); ++seed) {
     const Trial trial = RunTrial(seed, /*faulty=*/true, /*delivery=*/0, /*history_bytes=*/0);
-    if (trial.fault->kind >= proto::Finding::GROUP_MISMATCH) continue;
+    // An agent that had ended before the restart has taken its calls with it.
+    const bool all_seen = trial.report.ranks_seen() == trial.report.world_size();
+    if (trial.fault->kind >= proto::Finding::GROUP_MISMATCH || !all_seen) continue;
     ++mismatches;
-    ASSERT_FALSE(trial.report.findings().empty()) << "seed " << seed;
-    const proto::Finding& finding = trial.report.findings(0);
+    const proto::Finding finding =
+        trial.report.findings().empty() ? proto::Finding() : trial.report.findings(0);
     EXPECT_TRUE(finding.halted()) << "seed " << seed << ", " << trial.fault->name;
     EXPECT_EQ(std::ranges::count(finding.culprits(), trial.fault->culprits[0]), 1)
         << "seed " << seed;

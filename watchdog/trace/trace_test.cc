@@ -91,7 +91,7 @@ TEST_F(TraceTest, StopsAtItsSizeLimit) {
 
 TEST_F(TraceTest, RefusesOtherFilesAndLaterVersions) {
   ASSERT_TRUE(Write(1).ok());
-  bytes_[kMagic.size()] = 2;
+  bytes_[kMagic.size()] = kVersion + 1;
   EXPECT_THAT(Open().status().message(), HasSubstr("newer rankwatch"));
   bytes_ = "hello";
   EXPECT_THAT(Open().status().message(), HasSubstr("not a rankwatch trace"));

@@ -111,10 +111,10 @@ class Groups:
         if store is None or rank < 0:
             not_watched(f"the {backend} backend, which has no store to tell its jobs apart by")
             return None
-        # Group names start again in each world, and a launcher's store outlasts a restart. The
-        # first rank to come here chooses the id for all.
+        # Group names start again in each world. The first rank to come here chooses the id for all. A restart may
+        # get the same id, since torchrun's count of restarts differs between nodes, but is analysed apart.
         self.worlds_made += 1
-        name = f"rankwatch/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{self.worlds_made}/{calls_made}"
+        name = f"rankwatch/{self.worlds_made}/{calls_made}"
         self.world = World(recorder.identify(bytes(store.compare_set(name, "", os.urandom(8).hex()))), rank, size)
         return self._join("world", list(range(size)), backend)
 

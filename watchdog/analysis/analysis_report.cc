@@ -1,0 +1,111 @@
+// The part of Analysis that puts its detectors' findings together.
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "proto/sites.h"
+#include "watchdog/analysis/analysis.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+
+constexpr size_t kMaxFindings = 20;
+constexpr int kMaxLocations = 64;
+
+void ListCulprits(Finding& finding) {
+  auto& locations = *finding.mutable_culprit_locations();
+  std::ranges::stable_sort(locations, {}, &proto::RankLocation::rank);
+  for (const proto::RankLocation& location : locations) {
+    if (finding.culprits().empty() || *finding.culprits().rbegin() != location.rank()) {
+      finding.add_culprits(location.rank());
+    }
+  }
+  if (locations.size() > kMaxLocations) {
+    locations.DeleteSubrange(kMaxLocations, locations.size() - kMaxLocations);
+  }
+}
+
+// Puts errors first and causes before their effects, and leaves out what says nothing more.
+void Rank(std::vector<Finding>& findings, const Policy& policy) {
+  std::set<Finding::Kind> errors;
+  for (Finding& finding : findings) {
+    if (policy.escalated.contains(finding.kind()) && finding.settled() && !finding.resolved()) {
+      finding.set_severity(Finding::ERROR);
+    }
+    if (finding.severity() == Finding::ERROR) errors.insert(finding.kind());
+    ListCulprits(finding);
+  }
+  std::erase_if(findings, [&](const Finding& finding) {
+    return finding.kind() == Finding::STALL && finding.severity() == Finding::WARNING &&
+           !finding.resolved() && errors.contains(Finding::STALL);
+  });
+  std::ranges::sort(findings, {}, [](const Finding& finding) {
+    return std::pair(finding.severity(), finding.id());
+  });
+  findings.resize(std::min(findings.size(), kMaxFindings));
+}
+
+}  // namespace
+
+proto::Report Analysis::Report() const {
+  proto::Report report;
+  report.set_format(kReportFormat);
+  report.set_world_size(job_.processes.world_size());
+  report.set_ranks_seen(job_.processes.ranks_seen());
+  report.set_operations_checked(tally_.checked);
+  if (last_update_) *report.mutable_last_update() = *last_update_;
+
+  stragglers_.AppendTimes(report);
+
+  std::vector<Finding> findings;
+  const auto add_claims = [&](const GroupClaims& claims) {
+    if (claims.proof()) findings.push_back(claims.Describe(job_.processes, job_.definitions));
+  };
+  uint64_t incomplete = tally_.unchecked;
+  for (const auto& [id, claims] : groups_) add_claims(claims);
+  for (const auto& [id, tracked] : communicators_) {
+    add_claims(tracked.claims);
+    if (!tracked.communicator) continue;
+    tracked.communicator->AppendFindings(findings);
+    incomplete += tracked.communicator->pending();
+  }
+  const bool halted = std::ranges::any_of(findings, &Finding::halted);
+  if (!halted) exits_.AppendFindings(findings);
+  hangs_.AppendFindings(findings);
+  stragglers_.AppendFindings(findings);
+  bad_inputs_.AppendFindings(findings);
+
+  // Handlers for the signal make their calls wherever it finds each rank.
+  if (ending_signal_ != 0) {
+    std::erase_if(findings, [&](const Finding& finding) { return finding.id() > *ending_; });
+    report.add_unchecked(
+        absl::StrCat("calls after signal ", ending_signal_, " told the job to end"));
+  }
+  Rank(findings, job_.policy);
+  if (halted && !findings.empty() && findings.front().halted()) {
+    exits_.ShowAsConsequences(findings.front());
+  }
+  for (Finding& finding : findings) {
+    // The agent looks a site up only once it has seen it in a finding.
+    for (proto::Site* site : SitesOf(finding)) *site = job_.definitions.site(site->id());
+    *report.add_findings() = std::move(finding);
+  }
+
+  const auto unchecked = [&](uint64_t count, std::string_view what) {
+    if (count > 0) report.add_unchecked(absl::StrCat(what, ": ", count));
+  };
+  unchecked(report.world_size() - std::min(report.world_size(), report.ranks_seen()),
+            "ranks that were never seen");
+  unchecked(incomplete, "calls that were not seen on every rank");
+  unchecked(tally_.from_any_source, "receives by a rank that receives from any source");
+  unchecked(dropped_, "records lost to a full journal");
+  unchecked(gate_timeouts_, "times that a rank stopped waiting for the check");
+  for (const std::string& text : not_watched_) report.add_unchecked(text);
+  return report;
+}
+
+}  // namespace rankwatch
