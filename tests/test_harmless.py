@@ -55,6 +55,20 @@ def test_agent_frozen_until_the_ring_overflows(shell, same_weights):
     same_weights(4500)
 
 
+def test_rings_that_overflow_at_different_calls_are_no_skipped_call(shell, program):
+    transfers = ["send:1:7:0:1 " * 10, "recv:1:7:0:0 " * 10, ""]
+    calls = [f"all_reduce wait {each}many:32000" for each in transfers]
+    job = shell.start_watching(program("scripted"), *calls, flags=["--check=async"], RELEASE="go")
+    job.wait_for("watching 3 of 3")
+    job.process.send_signal(signal.SIGSTOP)
+    (shell.folder / "go").touch()
+    wait_until(lambda: ranks_have_ended(shell, job), "the ranks to finish")
+    job.process.send_signal(signal.SIGCONT)
+    result = job.finish()
+    assert (result.status, result.findings) == (0, [])
+    assert "records lost to a full journal" in result.stderr
+
+
 def test_coordinator_killed(shell, coordinator, same_weights):
     job = shell.start_watching(*train(1500, "watched"), flags=[coordinator.flag])
     job.wait_for("watching 2 of 2")

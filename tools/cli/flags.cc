@@ -34,7 +34,7 @@ absl::StatusOr<std::string> ReadText(const std::string& path) {
 absl::StatusOr<std::string> ReadSecret(const std::string& path, const char* variable) {
   const absl::StatusOr<std::string> text = path.empty() ? Variable(variable) : ReadText(path);
   if (!text.ok()) return text.status();
-  const std::string secret(absl::StripAsciiWhitespace(*text));
+  std::string secret(absl::StripAsciiWhitespace(*text));
   if (!path.empty() && secret.empty()) return absl::InvalidArgumentError(path + " is empty");
   if (secret.size() <= kMaxSecretBytes && std::ranges::all_of(secret, absl::ascii_isprint)) {
     return secret;

@@ -47,7 +47,8 @@ bool IsLocked(const Descriptor& file, Byte byte) {
 // The holder may be frozen, so the wait is bounded.
 absl::Status Lock(const Descriptor& file, Byte byte, short type, absl::Duration time = kLockTime) {
   for (absl::Duration pause = kLockInterval; !TryLock(file, byte, type); pause *= 1.25) {
-    if ((time -= pause) < absl::ZeroDuration()) {
+    time -= pause;
+    if (time < absl::ZeroDuration()) {
       return absl::DeadlineExceededError("another agent keeps job.json in --out locked");
     }
     absl::SleepFor(pause);
@@ -118,7 +119,7 @@ absl::Status MakeReady(const fs::path& folder, const Descriptor& file, const pro
 }  // namespace
 
 absl::StatusOr<OutFolder> OutFolder::Enter(const fs::path& path, const proto::JobFile& job) {
-  if (const absl::Status status = Create(path); !status.ok()) return status;
+  if (absl::Status status = Create(path); !status.ok()) return status;
   const fs::path name = path / "job.json";
   OutFolder folder(fs::absolute(path),
                    Descriptor(open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)));
@@ -149,7 +150,7 @@ absl::StatusOr<proto::JobFile> OutFolder::Inspect(const fs::path& path, bool& li
   if (!file.valid()) return absl::ErrnoToStatus(errno, "cannot read " + name.string());
   live = IsLocked(file, kPresence);
   proto::JobFile job;
-  const absl::Status status = Locked(file, kContent, F_RDLCK, [&] { return Read(file, job); });
+  absl::Status status = Locked(file, kContent, F_RDLCK, [&] { return Read(file, job); });
   if (!status.ok()) return status;
   return job;
 }

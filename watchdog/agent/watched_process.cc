@@ -91,8 +91,11 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
     const uint64_t time_ns = event->time_ns();
     Append(events, time_ns, *std::move(event));
   }
-  if (const uint64_t dropped = header_->dropped; dropped > dropped_) {
-    Append(events, 0).mutable_dropped()->set_records(dropped - std::exchange(dropped_, dropped));
+  // The gap may lie after records that are still unread, and is told again once they have been.
+  if (const uint64_t dropped = header_->dropped; dropped > dropped_ || gap_ahead_) {
+    Append(events, 0).mutable_dropped()->set_records(dropped - dropped_);
+    dropped_ = dropped;
+    gap_ahead_ = entries == kMaxEntriesPerRead;
   }
   if (reader_.damaged()) {
     proto::Note& note = *Append(events, 0).mutable_note();

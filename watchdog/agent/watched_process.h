@@ -80,6 +80,7 @@ class WatchedProcess {
   std::optional<proto::Stacks> stacks_;
   std::optional<proto::Exit> exit_;
   uint64_t exit_ns_ = 0;
+  bool gap_ahead_ = false;
   bool announced_ = false;
   bool is_rank_ = false;
   bool finished_ = false;
