@@ -155,7 +155,9 @@ def test_mutual_tls(shell, program):
     run(shell, program, daemon, FAULTY, *flags("client")).error("OP_MISMATCH", [1])
     assert shell.run("rankwatch", "status", daemon.flag, *flags("client")).status == 0
     for wrong in ([], ["--tls-ca=server.pem"], flags("stranger"), flags("client", "stranger")):
-        assert "no coordinator answers" in shell.run("rankwatch", "status", daemon.flag, *wrong).refusal()
+        # A failed handshake leaks inside libcrypto, which would change a sanitized build's status.
+        refused = shell.run("rankwatch", "status", daemon.flag, *wrong, LSAN_OPTIONS="detect_leaks=0")
+        assert "no coordinator answers" in refused.refusal()
 
 
 def test_job_past_a_limit_is_told_and_goes_on(shell, program):

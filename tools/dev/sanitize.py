@@ -14,12 +14,15 @@ from tools.dev.install import install
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
 TESTS = ["nccl_programs", "nccl_waits", "analyze", "coordinator", "daemon", "status", "stopping"]
 
-# These run Python or a shell with the library preloaded, preload something else, or look at how
-# the plain build is linked. A sanitizer's runtime must be a program's first library.
+# These run Python or a shell with the library preloaded, preload something else, look at how the
+# plain build is linked, or would take minutes. A sanitizer's runtime must be a program's first library.
 LEFT_OUT = (
     "needs_only_libc loaded_privately without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
-    "gpu turned_off in_kernel was_collected"
+    "gpu turned_off in_kernel was_collected kept_trace"
 )
+
+# LeakSanitizer says this in a forked child, of its parent's threads.
+FORK_NOTICE = "was not suspended"
 
 
 def sanitize(name: str | None) -> int:
@@ -52,7 +55,7 @@ def _passes(name: str) -> bool:
         pytest = [str(environment("build") / "bin/python"), "-m", "pytest", f"--basetemp={scratch}/tmp"]
         pytest += ["-k", " and ".join(f"not {word}" for word in LEFT_OUT.split())]
         status = subprocess.run([*pytest, *(f"tests/test_{each}.py" for each in TESTS)], cwd=ROOT, env=env, check=False)
-        findings = sorted(Path(scratch).glob("finding.*"))
-        for finding in findings[:10]:
-            print(finding.read_text(errors="replace"))
+        logs = (path.read_text(errors="replace") for path in sorted(Path(scratch).glob("finding.*")))
+        findings = [log for log in logs if any(FORK_NOTICE not in line for line in log.splitlines())]
+        print(*findings[:10], sep="\n")
     return units_passed and status.returncode == 0 and not findings
