@@ -199,3 +199,10 @@ def test_report_is_in_colour_and_the_terminal_is_restored(shell, program):
     assert b"\033[1;31merror: " in terminal.screen
     assert termios.tcgetattr(terminal.slave)[3] & termios.ECHO
     assert "\033" not in (shell.folder / "out/report.txt").read_text()
+
+
+def test_package_imports_from_a_folder_near_the_root():
+    source = (PREFIX / "lib/rankwatch/python/rankwatch/_init.py").read_text()
+    module = {"__file__": "/app/rankwatch/_init.py"}
+    exec(source, module)
+    assert callable(module["init"])

@@ -7,8 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-_PROGRAM = Path(__file__).resolve().parents[4] / "bin/rankwatch"
-
 
 def init(job: str | None = None, **flags: object) -> None:
     """Watches this process as `rankwatch run` would. Under `rankwatch run`, and a second time, it does nothing.
@@ -21,8 +19,9 @@ def init(job: str | None = None, **flags: object) -> None:
     words = [
         f"--{name.replace('_', '-')}={value}" for name, value in {"job": job, **flags}.items() if value is not None
     ]
+    program = Path(__file__).resolve().parents[4] / "bin/rankwatch"
     # The agent detaches itself, and closes its output once it has written what this process needs.
-    command = [str(_PROGRAM), "attach", f"--pid={os.getpid()}", *words]
+    command = [str(program), "attach", f"--pid={os.getpid()}", *words]
     told = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False).stdout
     if not told:
         raise ValueError("rankwatch could not start; its reason is on standard error")
