@@ -29,6 +29,8 @@ def _conda_environment(ctx):
         # Header-only. The compiler's flags already have the include folders.
         "cli11": [],
         "eigen": [],
+        "inja": [],
+        "json": [],
         "nccl_headers": [],
         # Libraries that need no more than their names.
         "cuda": ["-L" + cuda, "-lcublas", "-lcudart_static", "-ldl", "-lrt", "-lpthread"],

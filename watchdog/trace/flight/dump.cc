@@ -1,0 +1,254 @@
+#include "watchdog/trace/flight/dump.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "proto/calls.h"
+#include "watchdog/trace/flight/frames.h"
+#include "watchdog/trace/flight/json.h"
+#include "watchdog/trace/flight/pickle.h"
+
+namespace rankwatch::flight {
+namespace {
+
+constexpr size_t kMaxListedRanks = size_t{16} << 20;
+
+// The fields of an entry that are read.
+struct Fields {
+  Value record, local_id, group, collective, transfer, name, time, state, retired, duration, frames;
+  Tensors inputs, outputs;
+};
+
+// Where a key's value goes, or null.
+Value* SlotOf(std::string_view key, Fields& fields) {
+  if (key == "record_id") return &fields.record;
+  if (key == "pg_id") return &fields.local_id;
+  if (key == "process_group") return &fields.group;
+  if (key == "collective_seq_id") return &fields.collective;
+  if (key == "p2p_seq_id") return &fields.transfer;
+  if (key == "profiling_name") return &fields.name;
+  if (key == "time_created_ns") return &fields.time;
+  if (key == "state") return &fields.state;
+  if (key == "retired") return &fields.retired;
+  if (key == "duration_ms") return &fields.duration;
+  if (key == "frames") return &fields.frames;
+  if (key == "input_sizes") return &fields.inputs.sizes;
+  if (key == "input_dtypes") return &fields.inputs.types;
+  if (key == "output_sizes") return &fields.outputs.sizes;
+  if (key == "output_dtypes") return &fields.outputs.types;
+  return nullptr;
+}
+
+// JSON has some numbers as text.
+int64_t NumberOf(Value value) {
+  int64_t number = 0;
+  return absl::SimpleAtoi(value.text(), &number) ? number : value.integer_or(-1);
+}
+
+class Parser {
+ public:
+  explicit Parser(const Document& document) : document_(document) {}
+
+  absl::StatusOr<Dump> Parse(Value root) {
+    const std::string_view version = document_.Find(root, "version").text();
+    const Value config = document_.Find(root, "pg_config");
+    const Value entries = document_.Find(root, "entries");
+    if (version.empty() || (config.type == Value::kNone && entries.type == Value::kNone)) {
+      return absl::NotFoundError("it is not a Flight Recorder dump");
+    }
+    if (!version.starts_with("2.")) {
+      return absl::FailedPreconditionError(absl::StrCat(
+          "it has version ", version.substr(0, 20), ", and versions 2.4 to 2.10 can be read"));
+    }
+    if (!ReadMembers(config)) return absl::DataLossError("its pg_config is not lists of ranks");
+    const std::span<const Value> status = document_.Items(document_.Find(root, "pg_status"));
+    for (size_t i = 0; i + 1 < status.size(); i += 2) {
+      dump_.last_enqueued[NumberOf(status[i])] =
+          NumberOf(document_.Find(status[i + 1], "last_enqueued_collective"));
+    }
+    dump_.whole = !document_.Items(entries).empty();
+    dump_.entries.reserve(document_.Items(entries).size());
+    for (const Value& entry : document_.Items(entries)) {
+      if (!ReadEntry(entry)) return absl::DataLossError("an entry lacks its group, name or number");
+    }
+    Finish();
+    return std::move(dump_);
+  }
+
+ private:
+  // Calls that were coalesced share their numbers, and one closing entry has the state of them all.
+  struct Block {
+    uint32_t group = 0;
+    int64_t collective = -1, transfer = -1;
+    bool operator==(const Block&) const = default;
+  };
+
+  bool ReadMembers(Value config) {
+    const std::span<const Value> items = document_.Items(config);
+    size_t listed = 0;
+    for (size_t i = 0; i + 1 < items.size(); i += 2) {
+      std::vector<int>& members = dump_.members[std::string(items[i].text())] = {};
+      const auto add = [&](int64_t rank) {
+        members.push_back(static_cast<int>(rank));
+        return rank >= 0 && rank < kMaxRanks && ++listed <= kMaxListedRanks;
+      };
+      const Value ranks = document_.Find(items[i + 1], "ranks");
+      for (const Value& rank : document_.Items(ranks)) {
+        if (!add(rank.integer_or(-1))) return false;
+      }
+      for (const std::string_view rank :
+           absl::StrSplit(ranks.text(), absl::ByAnyChar("[], "), absl::SkipEmpty())) {
+        if (!add(NumberOf(Value::Text(rank)))) return false;
+      }
+    }
+    return true;
+  }
+
+  bool ReadEntry(Value value) {
+    Fields fields;
+    const std::span<const Value> items = document_.Items(value);
+    for (size_t i = 0; i + 1 < items.size(); i += 2) {
+      if (Value* slot = SlotOf(items[i].text(), fields)) *slot = items[i + 1];
+    }
+    const int64_t collective = fields.collective.integer_or(-1);
+    if (collective < 0 || collective > UINT32_MAX || fields.name.type != Value::kText ||
+        document_.Items(fields.group).empty()) {
+      return false;
+    }
+    const auto [known, fresh] = names_.try_emplace(fields.name.text());
+    if (fresh) known->second = Name::Parse(fields.name.text());
+    const Name& name = known->second;
+    const Block block = {GroupOf(fields, name), collective, fields.transfer.integer_or(0)};
+
+    // A dump of only the active entries has gaps where calls have finished.
+    const int64_t record = fields.record.integer_or(next_record_);
+    if (record != next_record_) NoticeGap();
+    next_record_ = std::min(record, INT64_MAX - 1) + 1;
+    const bool same_block = std::exchange(block_, block) == block && !dump_.entries.empty();
+    if (!same_block) block_start_ = dump_.entries.size();
+
+    // Gloo has no events, and so no states. NCCL also retires a call that has timed out.
+    const bool finished =
+        name.on_host ? fields.retired.integer_or(0) != 0 || fields.state.text() == "completed"
+                     : fields.state.text() == "completed";
+    const Entry::State state = finished                           ? Entry::kFinished
+                               : fields.state.text() == "started" ? Entry::kStarted
+                                                                  : Entry::kScheduled;
+    if (name.coalesced && document_.Items(fields.inputs.sizes).empty()) {
+      CloseBlock(state);
+      return true;
+    }
+    Form form = FormOf(name, fields.inputs, fields.outputs, document_);
+    form.group = block.group;
+    form.site = frames_.SiteOf(fields.frames);
+    block_calls_ = same_block ? block_calls_ + 1 : 1;
+    Add(std::move(form), same_block, fields,
+        {.time_ns = fields.time.integer_or(0),
+         .duration_ms = fields.duration.type == Value::kReal
+                            ? static_cast<float>(std::clamp(fields.duration.real, 0.0, 1e12))
+                            : 0,
+         .sequence = static_cast<uint32_t>(collective),
+         .state = state});
+    return true;
+  }
+
+  uint32_t GroupOf(const Fields& fields, const Name& name) {
+    const std::span<const Value> names = document_.Items(fields.group);
+    const auto [known, fresh] =
+        groups_.try_emplace({names[0].text(), name.on_host}, dump_.groups.size());
+    if (fresh) {
+      dump_.groups.push_back({.name = std::string(names[0].text()),
+                              .on_host = name.on_host,
+                              .is_world = names.back().text() == "default_pg",
+                              .local_id = fields.local_id.integer_or(-1)});
+    }
+    Group& group = dump_.groups[known->second];
+    group.has_transfers |= fields.transfer.integer_or(0) != 0 || IsTransfer(name.operation);
+    return known->second;
+  }
+
+  void Add(Form form, bool same_block, const Fields& fields, Entry entry) {
+    const bool transfer = IsTransfer(form.operation);
+    if (!transfer) {
+      uint32_t& last = dump_.groups[form.group].last_collective;
+      // Coalesced collectives count as one.
+      if (same_block && last == entry.sequence &&
+          !IsTransfer(dump_.forms[dump_.entries.back().form].operation)) {
+        Form merged = dump_.forms[dump_.entries.back().form];
+        merged.count += form.count;
+        merged.received += form.received;
+        merged.shape.clear();
+        dump_.entries.back().form = Intern(std::move(merged));
+        return;
+      }
+      if (entry.sequence <= last) return;
+      last = entry.sequence;
+    }
+    entry.same_block = same_block;
+    entry.form = Intern(std::move(form));
+    dump_.entries.push_back(entry);
+    entry_frames_.push_back(fields.frames);
+  }
+
+  uint32_t Intern(Form form) {
+    const auto [known, fresh] = forms_.try_emplace(form, dump_.forms.size());
+    if (fresh) dump_.forms.push_back(std::move(form));
+    return known->second;
+  }
+
+  void CloseBlock(Entry::State state) {
+    for (size_t i = block_start_; i < dump_.entries.size(); ++i) dump_.entries[i].state = state;
+    block_ = {};
+    block_calls_ = 0;
+  }
+
+  void NoticeGap() {
+    dump_.whole = false;
+    if (block_calls_ > 1) CloseBlock(Entry::kFinished);
+    passed_ = dump_.entries.size();
+  }
+
+  void Finish() {
+    for (size_t i = passed_; i < dump_.entries.size(); ++i) {
+      if (dump_.entries[i].state == Entry::kFinished) passed_ = i + 1;
+    }
+    for (size_t i = 0; i < passed_; ++i) dump_.entries[i].passed = true;
+    if (entry_frames_.empty()) return;
+    dump_.stack = frames_.Stack(entry_frames_[std::min(passed_, entry_frames_.size() - 1)]);
+  }
+
+  const Document& document_;
+  Dump dump_;
+  Frames frames_{document_, dump_.sites};
+  absl::flat_hash_map<std::string_view, Name> names_;
+  absl::flat_hash_map<std::pair<std::string_view, bool>, uint32_t> groups_;
+  absl::flat_hash_map<Form, uint32_t> forms_;
+  std::vector<Value> entry_frames_;
+  int64_t next_record_ = 0;
+  Block block_;
+  size_t block_start_ = 0, block_calls_ = 0;
+  size_t passed_ = 0;  // Entries that come before something that has finished.
+};
+
+bool IsJson(std::string_view bytes) {
+  return absl::StripLeadingAsciiWhitespace(absl::StripPrefix(bytes, "\xef\xbb\xbf"))
+      .starts_with('{');
+}
+
+}  // namespace
+
+bool MayBeDump(std::string_view start) { return start.starts_with('\x80') || IsJson(start); }
+
+absl::StatusOr<Dump> ParseDump(std::string_view bytes, Document& scratch) {
+  const absl::StatusOr<Value> root =
+      IsJson(bytes) ? ReadJson(bytes, scratch) : ReadPickle(bytes, scratch);
+  if (!root.ok()) return root.status();
+  return Parser(scratch).Parse(*root);
+}
+
+}  // namespace rankwatch::flight
