@@ -32,6 +32,18 @@ def line_of(path, code):
     return f"{Path(path).name}:{number}"
 
 
+def start_an_agent_per_rank(shell, command, ranks, flags, port):
+    return [
+        shell.start(
+            *["rankwatch", "run", f"--out=out{rank}", "--job=shared", *flags, "--", *command],
+            RANK=rank,
+            WORLD_SIZE=ranks,
+            MASTER_PORT=port,
+        )
+        for rank in range(ranks)
+    ]
+
+
 @dataclass
 class Result:
     status: int

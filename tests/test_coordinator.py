@@ -6,19 +6,7 @@ import stat
 
 import pytest
 
-from tests.harness import STOPPED, wait_until
-
-
-def start_an_agent_per_rank(shell, command, ranks, flags, port):
-    return [
-        shell.start(
-            *["rankwatch", "run", f"--out=out{rank}", "--job=shared", *flags, "--", *command],
-            RANK=rank,
-            WORLD_SIZE=ranks,
-            MASTER_PORT=port,
-        )
-        for rank in range(ranks)
-    ]
+from tests.harness import start_an_agent_per_rank, STOPPED, wait_until
 
 
 def test_serves_jobs_in_turn_and_keeps_their_reports(shell, program, coordinator):

@@ -1,74 +1,82 @@
 #include <unistd.h>
 
 #include <cstdio>
-#include <filesystem>
 #include <memory>
-#include <set>
+#include <new>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "proto/transport.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/out_folder.h"
-#include "tools/cli/replay.h"
+#include "watchdog/postmortem/dump_report.h"
+#include "watchdog/postmortem/inputs.h"
+#include "watchdog/postmortem/replay.h"
 #include "watchdog/report/files.h"
-#include "watchdog/trace/format.h"
+#include "watchdog/report/markdown.h"
 
 namespace rankwatch::cli {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr absl::Duration kFirstProgress = absl::Seconds(1), kProgressInterval = absl::Seconds(3);
 
-// A path is a trace, a folder of traces, or a run's --out folder.
-absl::StatusOr<std::set<fs::path>> FindTraces(const std::vector<std::string>& paths) {
-  std::set<fs::path> traces;
-  for (const std::string& path : paths) {
-    std::error_code error;
-    const fs::path whole = fs::canonical(path, error);
-    if (error) return absl::ErrnoToStatus(error.value(), "cannot read " + path);
-    bool found = !fs::is_directory(whole);
-    if (found) traces.insert(whole);
-    for (const fs::path& folder : {whole, whole / "trace"}) {
-      for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-        if (entry.path().extension() != trace::kExtension) continue;
-        traces.insert(entry.path());
-        found = true;
-      }
-    }
-    if (!found)
-      return absl::NotFoundError(absl::StrCat("no ", trace::kExtension, " file in ", path));
-  }
-  return traces;
+struct Options {
+  std::vector<std::string> paths;
+  std::string out, timeline;
+  bool markdown = false;
+};
+
+absl::StatusOr<proto::Report> MakeReport(const Options& options, Timeline* timeline) try {
+  absl::Time next = absl::Now() + kFirstProgress;
+  const Progress progress = [&](std::string_view work, size_t done, size_t total) {
+    if (total == 0 || absl::Now() < next) return;
+    next = absl::Now() + kProgressInterval;
+    Say(absl::StrCat(work, ": ", 100 * done / total, "%"));
+  };
+  const absl::StatusOr<Inputs> inputs = Inputs::Find(options.paths);
+  if (!inputs.ok()) return inputs.status();
+  // Traces hold all that dumps do.
+  if (!inputs->traces.empty()) return Replay(inputs->traces, timeline, progress);
+  absl::StatusOr<DumpFiles> files = DumpFiles::Read(*inputs, progress);
+  if (!files.ok()) return files.status();
+  return ReportOnDumps(*std::move(files), timeline, progress);
+} catch (const std::bad_alloc&) {
+  return absl::ResourceExhaustedError("these files need more memory than there is");
 }
 
-int Analyze(const std::vector<std::string>& paths, const std::string& out) {
-  const auto traces = FindTraces(paths);
-  if (!traces.ok()) return Refuse(traces.status().message());
+int Analyze(const Options& options) {
   AllowAllDescriptors();
-  const absl::StatusOr<proto::Report> report = Replay(*traces);
+  Timeline timeline;
+  const absl::StatusOr<proto::Report> report = MakeReport(options, options.timeline.empty() ? nullptr : &timeline);
   if (!report.ok()) return Refuse(report.status().message());
-  std::fputs(RenderText(*report, ColourFor(STDOUT_FILENO)).c_str(), stdout);
-  if (!out.empty()) {
-    absl::Status status = KeepEarlierReport(out);
-    if (status.ok()) status = WriteReportFiles(*report, out);
-    if (!status.ok()) return Refuse(status.message());
+  const std::string text = options.markdown ? RenderMarkdown(*report) : RenderText(*report, ColourFor(STDOUT_FILENO));
+  std::fputs(text.c_str(), stdout);
+  std::fflush(stdout);
+  absl::Status status;
+  if (!options.out.empty()) {
+    status = KeepEarlierReport(options.out);
+    if (status.ok()) status = WriteReportFiles(*report, options.out);
   }
+  if (!options.timeline.empty()) status.Update(ReplaceFile(options.timeline, timeline.Json(*report)));
+  if (!status.ok()) return Refuse(status.message());
   return HasError(*report) ? kFoundError : 0;
 }
 
 }  // namespace
 
 void AddAnalyze(CLI::App& app, int& status) {
-  const auto paths = std::make_shared<std::vector<std::string>>();
-  const auto out = std::make_shared<std::string>();
-  CLI::App& command = *app.add_subcommand("analyze", "Print the report for a job's traces");
-  command.footer("Example: rankwatch analyze rankwatch-out/20260131-094500-node1-4242");
-  command.add_option("path", *paths, "A trace, a folder of traces, or a run's --out")->required();
-  command.add_option("--out", *out, "Where to write the report files too")->type_name("DIR");
-  command.callback([paths, out, &status] { status = Analyze(*paths, *out); });
+  const auto options = std::make_shared<Options>();
+  CLI::App& command = *app.add_subcommand("analyze", "Explain a dead job from its traces or its Flight Recorder dumps");
+  command.footer("Example: rankwatch analyze /scratch/nccl-dumps --out=report");
+  command.add_option("path", options->paths, "Files, folders of them, or a run's --out")->required();
+  command.add_option("--out", options->out, "Where to write report.html and the other report files")->type_name("DIR");
+  command.add_option("--timeline", options->timeline, "Where to write a timeline for ui.perfetto.dev")->type_name("FILE");
+  command.add_flag("--markdown", options->markdown, "Print Markdown, to paste into an issue");
+  command.callback([options, &status] { status = Analyze(*options); });
 }
 
 }  // namespace rankwatch::cli

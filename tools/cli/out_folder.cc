@@ -19,8 +19,8 @@ namespace {
 namespace fs = std::filesystem;
 
 using Names = std::initializer_list<std::string_view>;
-constexpr Names kReportFiles = {"report.txt", "report.json"};
-constexpr Names kRunFiles = {"report.txt", "report.json", "trace"};
+constexpr Names kReportFiles = {"report.txt", "report.json", "report.html", "report.md"};
+constexpr Names kRunFiles = {"report.txt", "report.json", "report.html", "report.md", "trace"};
 
 // The bytes of job.json that are locked.
 enum Byte {

@@ -17,6 +17,12 @@ def include_folders() -> list[Path]:
     return [prefix / "include", prefix / "include" / "eigen3", prefix / "targets" / "x86_64-linux" / "include"]
 
 
+def clang_flags() -> list[str]:
+    """With these, Clang uses the build environment's libc and C++ library."""
+    prefix = environment("build")
+    return [f"--target={TRIPLE}", f"--sysroot={prefix / TRIPLE / 'sysroot'}", f"--gcc-toolchain={prefix}"]
+
+
 def run(command: str, *args: str, capture: bool = False) -> subprocess.CompletedProcess[str]:
     prefix = environment("build")
     includes = ":".join(f"-isystem{folder}" for folder in include_folders())

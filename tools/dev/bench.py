@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from tools.dev import bazel, bench_cluster
+from tools.dev import bazel, bench_cluster, bench_dumps
 from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
@@ -84,6 +84,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "simulation": simulation,
     "scale": bench_cluster.scale,
     "memory": bench_cluster.memory,
+    "dumps": bench_dumps.dumps,
 }
 
 

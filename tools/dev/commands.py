@@ -10,6 +10,7 @@ from pathlib import Path
 from tools.dev import bazel
 from tools.dev.bench import BENCHMARKS, bench
 from tools.dev.environments import ROOT
+from tools.dev.fuzz import TARGETS, fuzz
 from tools.dev.install import install
 from tools.dev.lint import lint
 from tools.dev.sanitize import SANITIZERS, sanitize
@@ -28,6 +29,9 @@ def main() -> int:
     commands.add_parser("sanitize", help="run tests under the sanitizers, or one").add_argument(
         "name", nargs="?", choices=SANITIZERS
     )
+    fuzzing = commands.add_parser("fuzz", help="fuzz the readers, or one")
+    fuzzing.add_argument("name", nargs="?", choices=TARGETS)
+    fuzzing.add_argument("--seconds", type=int, default=600, help="how long (default: %(default)s)")
     commands.add_parser("install", help="install under PREFIX").add_argument("prefix", type=Path, metavar="PREFIX")
     commands.add_parser("bazel", help="run Bazel, as in `./dev bazel test //watchdog/...`", add_help=False)
     args, rest = parser.parse_known_args()
@@ -53,6 +57,8 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         return bench(args.name)
     if args.command == "sanitize":
         return sanitize(args.name)
+    if args.command == "fuzz":
+        return fuzz(args.name, args.seconds)
     if args.command == "bazel":
         return bazel.run(*(rest or ["help"])).returncode
     if args.command == "install":

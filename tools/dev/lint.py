@@ -49,17 +49,14 @@ def _files(*patterns: str) -> list[str]:
 
 
 def _clang_tidy(program: Path, scratch: str) -> bool:
-    generated = bazel.build("//proto:all", "//trainer:uci_digits")
+    generated = bazel.build("//proto:all", "//trainer:uci_digits", "//watchdog/report:template")
     public = Path(scratch, "rankwatch")
     public.mkdir()
     for header in public_headers():
         (public / header.name).symlink_to(header)
-    env = environment("build")
     flags = [
         "-DNDEBUG",
-        f"--target={bazel.TRIPLE}",
-        f"--sysroot={env / bazel.TRIPLE / 'sysroot'}",
-        f"--gcc-toolchain={env}",
+        *bazel.clang_flags(),
         f"-I{ROOT}",
         f"-I{scratch}",
         *(f"-isystem{folder}" for folder in [generated, *bazel.include_folders()]),

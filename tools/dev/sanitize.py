@@ -12,14 +12,17 @@ from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
-TESTS = ["nccl_programs", "nccl_waits", "analyze", "coordinator", "daemon", "status", "stopping"]
+TESTS = ["nccl_programs", "nccl_waits", "analyze", "analyze_dumps", "coordinator", "daemon", "status", "stopping"]
 
 # These run Python or a shell with the library preloaded, preload something else, look at how the
 # plain build is linked, or would take minutes. A sanitizer's runtime must be a program's first library.
 LEFT_OUT = (
     "needs_only_libc loaded_privately without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
-    "gpu turned_off in_kernel was_collected kept_trace"
+    "gpu turned_off in_kernel was_collected kept_trace memory_cap"
 )
+
+# ThreadSanitizer cannot start a thread after a fork, and holds a signal back until a system call.
+LEFT_OUT_FOR_THREAD = "fork_after_use ComputeUntilReleased"
 
 # LeakSanitizer says this in a forked child, of its parent's threads.
 FORK_NOTICE = "was not suspended"
@@ -34,7 +37,9 @@ def sanitize(name: str | None) -> int:
 def _passes(name: str) -> bool:
     flags = [f"--config={name}"]
     # The packaged gRPC and Protobuf synchronise in ways that ThreadSanitizer cannot see.
-    options = {"TSAN_OPTIONS": "ignore_noninstrumented_modules=1", "ASAN_OPTIONS": "", "UBSAN_OPTIONS": ""}
+    # gRPC never joins its timer thread.
+    thread_options = "ignore_noninstrumented_modules=1:report_thread_leaks=0"
+    options = {"TSAN_OPTIONS": thread_options, "ASAN_OPTIONS": "", "UBSAN_OPTIONS": ""}
     # A test raises SIGSEGV, and expects to die of it.
     options = {variable: f"{value}:handle_segv=0" for variable, value in options.items()}
     variables = [f"--test_env={variable}={value}" for variable, value in options.items()]
@@ -53,7 +58,8 @@ def _passes(name: str) -> bool:
             "TEST_CFLAGS": f"-fsanitize={SANITIZERS[name]}",
         }
         pytest = [str(environment("build") / "bin/python"), "-m", "pytest", f"--basetemp={scratch}/tmp"]
-        pytest += ["-k", " and ".join(f"not {word}" for word in LEFT_OUT.split())]
+        left_out = LEFT_OUT.split() + (LEFT_OUT_FOR_THREAD.split() if name == "thread" else [])
+        pytest += ["-k", " and ".join(f"not {word}" for word in left_out)]
         status = subprocess.run([*pytest, *(f"tests/test_{each}.py" for each in TESTS)], cwd=ROOT, env=env, check=False)
         logs = (path.read_text(errors="replace") for path in sorted(Path(scratch).glob("finding.*")))
         findings = [log for log in logs if any(FORK_NOTICE not in line for line in log.splitlines())]

@@ -27,6 +27,9 @@ constexpr absl::Duration kBusyTime = absl::Seconds(1);
 
 constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
 
+// A trace of a job that was killed shows by these how long it hung.
+constexpr absl::Duration kStoredHeartbeat = absl::Milliseconds(500);
+
 // Gates stay open while a batch has gone unanswered for this long.
 constexpr absl::Duration kLagLimit = absl::Seconds(2);
 
@@ -136,10 +139,26 @@ void Agent::Flush(bool last) {
     if (job_time_offset_ns_) batch.set_job_time_ns(batch.time_ns() + *job_time_offset_ns_);
     batch.set_last(last && event == events.end());
     batch.mutable_awaited()->insert(awaited_.begin(), awaited_.end());
-    if (trace_ != nullptr && (!batch.events().empty() || last)) trace_->Append(*message);
     last_sent_ = Now();
+    if (trace_ != nullptr) Store(*message);
     uplink_.Send(message, last_sent_);
   } while (event != events.end());
+}
+
+// A trace has numbers of its own, so that a reader can tell whether damage has cost it any events.
+void Agent::Store(proto::AgentMessage& message) {
+  proto::Batch& batch = *message.mutable_batch();
+  const bool news = !batch.events().empty() || batch.last();
+  if (!news && last_sent_ - last_stored_ < kStoredHeartbeat) return;
+  last_stored_ = last_sent_;
+  batch.set_number(batches_stored_ += news);
+  batch.set_agents(agents_running_);
+  trace_->SetPinned(absl::c_any_of(report_.findings(), [](const Finding& finding) {
+    return finding.severity() == Finding::ERROR && !finding.resolved();
+  }));
+  trace_->Append(message);
+  batch.set_number(batches_);
+  batch.clear_agents();
 }
 
 void Agent::SendEnding(proto::Ending::Kind kind, int signal) {
@@ -315,10 +334,8 @@ void Agent::Finish() {
   rankwatch::ResolveSites(report_);
 
   if (uplink_.overflowed()) unchecked_.emplace("calls that did not fit in the agent's backlog");
-  for (const std::string& text : unchecked_) report_.add_unchecked(text);
-  unchecked_.clear();
   if (!have_last_verdict_) {
-    report_.add_unchecked(uplink_.state() == Uplink::State::kUp
+    unchecked_.emplace(uplink_.state() == Uplink::State::kUp
                               ? "the last calls, since the coordinator did not answer"
                           : uplink_.state() == Uplink::State::kDown
                               ? "every call after contact with the coordinator was lost"

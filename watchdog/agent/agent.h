@@ -58,6 +58,7 @@ class Agent {
   proto::Hello Greeting() const;
   void Turn();
   void Flush(bool last = false);
+  void Store(proto::AgentMessage& message);
   void SendEnding(proto::Ending::Kind kind, int signal);
   void Forward(absl::Time now);
   void TakeVerdicts(absl::Time now);
@@ -85,7 +86,8 @@ class Agent {
 
   std::vector<proto::Event> unsent_;
   WatchedProcess::Awaited awaited_;  // As of the last batch.
-  uint64_t batches_ = 0;
+  uint64_t batches_ = 0, batches_stored_ = 0;
+  absl::Time last_stored_ = absl::InfinitePast();
   absl::Time last_sent_ = absl::InfinitePast();
   absl::Time next_turn_ = absl::InfinitePast();
   absl::Time last_event_ = absl::InfinitePast();

@@ -98,8 +98,10 @@ proto::Report Analysis::Report() const {
   const auto unchecked = [&](uint64_t count, std::string_view what) {
     if (count > 0) report.add_unchecked(absl::StrCat(what, ": ", count));
   };
-  unchecked(report.world_size() - std::min(report.world_size(), report.ranks_seen()),
-            "ranks that were never seen");
+  if (!job_.policy.post_mortem) {
+    unchecked(report.world_size() - std::min(report.world_size(), report.ranks_seen()),
+              "ranks that were never seen");
+  }
   unchecked(incomplete, "calls that were not seen on every rank");
   unchecked(tally_.from_any_source, "receives by a rank that receives from any source");
   unchecked(dropped_, "records lost to a full journal");

@@ -18,6 +18,8 @@ namespace {
 using proto::Call;
 using proto::Finding;
 
+constexpr int kSidesWithContext = 4;
+
 // Appends the blocks between one rank and the ranks of `variant` whose two ends disagree.
 void FindBadBlocks(const proto::Signature& signature, int rank, const Variant& variant,
                    std::vector<proto::Block>& blocks) {
@@ -156,7 +158,10 @@ Finding DescribeDivergence(const Divergence& divergence, const Positions& after,
   }
 
   for (const Side& side : sides) {
-    *finding.add_sides() = ShowSide(side, divergence, definitions, global);
+    proto::Side& shown = *finding.add_sides() = ShowSide(side, divergence, definitions, global);
+    if (finding.sides_size() <= kSidesWithContext) {
+      ShowContext(side, divergence.before, after, definitions, global, shown);
+    }
     if (&side != &sides.front() || finding.basis() == Finding::ALL_INVOLVED) {
       culprits.insert(culprits.end(), side.ranks.begin(), side.ranks.end());
     }

@@ -9,7 +9,7 @@
 namespace rankwatch {
 namespace {
 
-constexpr size_t kEarlierCallsShown = 2;
+constexpr size_t kEarlierCallsShown = 2, kContextCalls = 8;
 constexpr int kRanksWithNotesShown = 3;
 
 // What every rank outside the side noted too cannot be why the side differs.
@@ -68,6 +68,23 @@ proto::Side ShowSide(const Side& side, const Divergence& divergence, const Defin
     if (shown.notes_size() > before && ++ranks_with_notes == kRanksWithNotesShown) break;
   }
   return shown;
+}
+
+void ShowContext(const Side& side, const Positions& before, const Positions& after,
+                 const Definitions& definitions, const std::function<int(int)>& global,
+                 proto::Side& shown) {
+  const auto show = [&](const Positions& positions, size_t first, size_t end, auto& calls) {
+    for (size_t i = first; i < end; ++i) {
+      const proto::Call* call = positions[i]->CallOf(side.ranks.front());
+      if (call == nullptr) continue;
+      *calls.Add() = ShowCall(*call, definitions, global);
+      // Every agent of a large job is sent the report.
+      calls.rbegin()->mutable_site()->clear_code();
+    }
+  };
+  const size_t end = before.size() - std::min(before.size(), kEarlierCallsShown);
+  show(before, end - std::min(end, kContextCalls), end, *shown.mutable_earlier_calls());
+  show(after, 0, std::min(after.size(), kContextCalls), *shown.mutable_later_calls());
 }
 
 }  // namespace rankwatch

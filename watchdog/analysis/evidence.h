@@ -17,6 +17,11 @@ proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definition
 proto::Side ShowSide(const Side& side, const Divergence& divergence, const Definitions& definitions,
                      const std::function<int(int)>& global);
 
+// Adds the side's calls further from the divergence, for a reader who wants to line them up.
+void ShowContext(const Side& side, const Positions& before, const Positions& after,
+                 const Definitions& definitions, const std::function<int(int)>& global,
+                 proto::Side& shown);
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_ANALYSIS_EVIDENCE_H_

@@ -49,7 +49,10 @@ void Hangs::Tick(const WaitGraph& graph, const std::set<uint64_t>& members, absl
   }
   last_incomplete_ = std::move(incomplete);
 
-  const bool waiting = CheckCycle(graph, now) || CheckChain(graph, now) || CheckStuck(graph, now);
+  const bool dead = job_.policy.post_mortem;
+  const bool waiting =
+      (!dead && CheckCycle(graph, now)) || CheckChain(graph, now) || CheckStuck(graph, now);
+  if (dead) return waiting ? void() : waits_.Withdraw();
   if (!waiting && waits_.open()) {
     waits_.End(/*resolved=*/absl::c_all_of(waiters_, [&](uint64_t process) {
       const Life& life = job_.life(process);
@@ -63,8 +66,14 @@ void Hangs::Complete(Finding& finding, std::set<uint64_t> processes, absl::Time 
                      absl::Duration length, absl::Time now) {
   std::erase_if(processes, [&](uint64_t process) { return job_.life(process).exit.has_value(); });
   while (processes.size() > StackBook::kMaxAskedAtOnce) processes.erase(--processes.end());
-  finding.set_seconds(absl::ToDoubleSeconds(length));
   finding.set_retry_can_help(!finding.cycle());
+  if (job_.policy.post_mortem) {
+    if (finding.cycle()) finding.set_kind(Finding::DEADLOCK);
+    finding.set_severity(Finding::ERROR);
+    finding.set_settled(true);
+    return stacks_.Show(processes, absl::InfinitePast(), job_.processes, finding);
+  }
+  finding.set_seconds(absl::ToDoubleSeconds(length));
   finding.set_settled(stacks_.Collect(processes, began - kFreshness, now));
 
   // The stacks of an error show where the ranks were when they were stopped.
@@ -119,7 +128,7 @@ bool Hangs::CheckCycle(const WaitGraph& graph, absl::Time now) {
 bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
   const auto lasting = [&](absl::Duration time) {
     return graph.Where(
-        [&](const Edge& edge) { return edge.for_peer() && Idle(edge, now) >= time; });
+        [&](const Edge& edge) { return (edge.for_peer() || edge.overtaken()) && Idle(edge, now) >= time; });
   };
   const Edges roots = lasting(patience());
   if (roots.empty()) return false;

@@ -24,6 +24,8 @@ struct Policy {
   absl::flat_hash_set<int> escalated;
   absl::Duration stall_after = absl::Seconds(30);
   absl::Duration timeout = absl::InfiniteDuration();
+  // The job is dead, and its waits are as it left them: none will end, and no stack will come.
+  bool post_mortem = false;
   // Past one of these, the analysis gives up on the job.
   int max_ranks = 1 << 20;
   int64_t max_bytes = INT64_MAX;

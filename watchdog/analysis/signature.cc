@@ -40,9 +40,9 @@ bool HasRoot(proto::Operation operation) {
 
 std::optional<Kind> Difference(const proto::Signature& a, const proto::Signature& b) {
   if (a.operation() != b.operation() && !IsTransfer(a)) return Finding::OP_MISMATCH;
+  const bool sized = !IsRagged(a) && !IsRagged(b) && !a.sizes_unknown() && !b.sizes_unknown();
   const bool bytes_differ =
-      !IsRagged(a) && !IsRagged(b) &&
-      a.count() * ElementBytes(a.data_type()) != b.count() * ElementBytes(b.data_type());
+      sized && a.count() * ElementBytes(a.data_type()) != b.count() * ElementBytes(b.data_type());
   const bool reduces = a.reduction() != proto::NO_REDUCTION;
   if (a.data_type() != b.data_type() && (reduces || bytes_differ)) return Finding::DTYPE_MISMATCH;
   if (bytes_differ) return Finding::SIZE_MISMATCH;

@@ -47,7 +47,8 @@ const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
   for (const StandingWait& standing : life.waits) {
     const proto::Wait& wait = standing.wait;
     const bool cut_off =
-        wait.state() == proto::Wait::QUEUED || (life.exit && wait.state() == proto::Wait::RUNNING);
+        wait.state() == proto::Wait::QUEUED || wait.state() == proto::Wait::OVERTAKEN ||
+        (life.exit && wait.state() == proto::Wait::RUNNING);
     if (absl::c_any_of(wait.behind(), precedes) ||
         (cut_off && absl::c_any_of(wait.calls(), precedes))) {
       return &standing;
@@ -108,8 +109,10 @@ Need WaitGraph::CallNeed(const Communicator& communicator, const AwaitedCall& ca
     if (!communicator.who(rank)) {
       // PyTorch may connect only at the first call. Otherwise the rank joined out of sight.
       const Missing expected = Expected(communicator, rank, waiter);
-      need.blind |= expected.who.process == 0;
-      if (expected.who.process != 0) need.missing.push_back(expected);
+      const bool unknown =
+          expected.who.process == 0 || job_.life(expected.who.process).last_drop != 0;
+      need.blind |= unknown;
+      if (!unknown) need.missing.push_back(expected);
       continue;
     }
     const Participant who = *communicator.who(rank);
@@ -207,8 +210,20 @@ Edges WaitGraph::Where(absl::FunctionRef<bool(const Edge&)> wanted) const {
 
 void WaitGraph::Show(const Edges& edges, proto::Finding& finding) const {
   Edges ordered = edges;
-  std::ranges::stable_sort(ordered, {},
-                           [&](const Edge* edge) { return job_.processes.GlobalRank(edge->who); });
+  // The waits that are nearest to the culprits come first, since few are shown.
+  std::set<int> culprits;
+  for (const proto::RankLocation& at : finding.culprit_locations()) culprits.insert(at.rank());
+  std::map<const Need*, bool> remote;
+  for (const Edge* edge : edges) {
+    const auto [entry, fresh] = remote.try_emplace(edge->need);
+    if (!fresh) continue;
+    entry->second = absl::c_none_of(edge->need->missing, [&](const Missing& each) {
+      return culprits.contains(job_.processes.GlobalRank(each.who));
+    });
+  }
+  std::ranges::stable_sort(ordered, {}, [&](const Edge* edge) {
+    return std::tuple(!edge->overtaken(), remote.at(edge->need), job_.processes.GlobalRank(edge->who));
+  });
   std::map<std::tuple<const Need*, uint64_t>, proto::ShownWait*> alike;
   for (const Edge* edge : ordered) {
     const proto::Wait& wait = edge->standing->wait;
@@ -230,6 +245,7 @@ void WaitGraph::Show(const Edges& edges, proto::Finding& finding) const {
         *shown->mutable_call()->mutable_site() = job_.definitions.site(wait.site());
       }
       for (const Missing& missing : edge->need->missing) {
+        if (edge->overtaken()) break;
         (missing.behind != nullptr ? shown->mutable_not_started() : shown->mutable_absent())
             ->Add(job_.processes.GlobalRank(missing.who));
       }
@@ -251,7 +267,10 @@ Chain FollowChain(const Edges& roots, const Edges& edges) {
   std::set<Participant> reached;
   std::set<const Need*> followed;
   std::vector<Participant> pending;
-  for (const Edge* root : roots) pending.push_back(root->who);
+  for (const Edge* root : roots) {
+    pending.push_back(root->who);
+    if (root->overtaken()) chain.edges.push_back(root);
+  }
   while (!pending.empty()) {
     const Participant who = pending.back();
     pending.pop_back();

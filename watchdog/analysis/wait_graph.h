@@ -40,9 +40,11 @@ struct Edge {
   const proto::AwaitedCall* call;
   const Need* need;
 
+  bool overtaken() const { return standing->wait.state() == proto::Wait::OVERTAKEN; }
+
   // A GPU that has not reached the call is not waiting in it yet.
   bool for_peer() const {
-    return standing->wait.state() != proto::Wait::QUEUED &&
+    return standing->wait.state() != proto::Wait::QUEUED && !overtaken() &&
            std::ranges::any_of(need->missing, [&](const Missing& each) { return each.who != who; });
   }
 

@@ -163,6 +163,11 @@ proto::Verdict Job::Detach(Listener& listener, absl::Time now) {
   return verdict;
 }
 
+void Job::ExpectAgents(int count) {
+  const absl::MutexLock lock(mutex_);
+  analysis_.SetAgents(static_cast<int>(agents_.size()), count);
+}
+
 void Job::Abandon() {
   const absl::MutexLock lock(mutex_);
   abandoned_ = true;

@@ -65,6 +65,9 @@ class Job {
   // verdict.
   proto::Verdict Detach(Listener& agent, absl::Time now);
 
+  // For a replay, in which the traces of some agents may be missing.
+  void ExpectAgents(int count);
+
   // The coordinator is going away, so what becomes of the streams says nothing about the job.
   void Abandon();
 

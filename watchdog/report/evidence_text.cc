@@ -6,6 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "watchdog/report/evidence_phrases.h"
 
 namespace rankwatch {
 namespace {
@@ -16,37 +17,9 @@ constexpr int kMaxWaits = 8, kMaxExits = 4, kMaxStacks = 8, kMaxTimes = 16;
 constexpr int kMaxFrames = 12, kMaxFramesUnderPython = 5, kInnerFrames = 2;
 constexpr size_t kMaxExceptionBytes = 160;
 
-std::string WaitPhrase(const proto::ShownWait& wait) {
-  const bool presumed = wait.state() == proto::Wait::PRESUMED && !wait.absent().empty();
-  std::string text =
-      presumed ? RanksDo(wait.ranks(), "needs", "need") : RanksDo(wait.ranks(), "waits", "wait");
-  if (!wait.absent().empty()) {
-    absl::StrAppend(&text, presumed ? " " : " for ", RanksPhrase(wait.absent()));
-  }
-  if (!wait.not_started().empty()) {
-    absl::StrAppend(&text, wait.absent().empty() ? "" : " and", " for the GPU of ",
-                    RanksPhrase(wait.not_started()));
-  }
-  const proto::Operation operation = wait.call().signature().operation();
-  if (operation == proto::CONNECT) return text + " to connect";
-  if (wait.call().sequence() == 0) return absl::StrCat(text, " in ", NameOf(operation));
-  return absl::StrCat(text, " in #", wait.call().sequence(), " ", CallPhrase(wait.call()));
-}
-
-bool InLibrary(const proto::Site& frame) {
-  return absl::StrContains(frame.file(), "-packages/") || frame.file().starts_with("<frozen") ||
-         absl::StrContains(frame.file(), "/lib/python3");
-}
-
 bool InInterpreter(const proto::Site& frame) {
   const std::string_view object = frame.object();
   return absl::StrContains(object.substr(object.rfind('/') + 1), "python");
-}
-
-std::string NativePhrase(const proto::Site& frame) {
-  if (frame.line() > 0 || frame.function().empty()) return SitePhrase(frame);
-  return absl::StrCat(frame.object().substr(frame.object().rfind('/') + 1), " in ",
-                      frame.function());
 }
 
 void AddFrames(const ThreadStack& thread, Page& page) {
@@ -76,20 +49,6 @@ void AddFrames(const ThreadStack& thread, Page& page) {
     ++shown;
   }
   fold();
-}
-
-std::string StackHeading(const proto::ShownStack& stack) {
-  const ThreadStack& thread = stack.thread();
-  const std::string process = absl::StrCat("process ", thread.pid());
-  std::string who = stack.ranks().empty() ? process : RanksPhrase(stack.ranks());
-  if (thread.in_child()) {
-    who = stack.threads() == 1 ? absl::StrCat("a worker of ", who, " (", process, ")")
-                               : absl::StrCat(stack.threads(), " workers of ", who);
-  } else if (thread.tid() != thread.pid()) {
-    absl::StrAppend(&who, ", thread ", thread.name());
-  }
-  if (thread.activity() == ThreadStack::UNKNOWN_ACTIVITY) return who + ":";
-  return absl::StrCat(who, ", ", ActivityPhrase(thread.activity()), ":");
 }
 
 }  // namespace

@@ -14,6 +14,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "google/protobuf/json/json.h"
+#include "watchdog/report/html.h"
+#include "watchdog/report/markdown.h"
 #include "watchdog/report/text.h"
 
 namespace rankwatch {
@@ -65,6 +67,8 @@ absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem
   if (error) return absl::ErrnoToStatus(error.value(), "cannot create " + folder.string());
   absl::Status status = ReplaceFile(folder / "report.json", ToJson(report));
   status.Update(ReplaceFile(folder / "report.txt", RenderText(report, Colour::kOff)));
+  status.Update(ReplaceFile(folder / "report.html", RenderHtml(report)));
+  status.Update(ReplaceFile(folder / "report.md", RenderMarkdown(report)));
   return status;
 }
 

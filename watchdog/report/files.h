@@ -12,7 +12,7 @@
 
 namespace rankwatch {
 
-// Writes report.txt and report.json in `folder`, which is created if need be.
+// Writes report.txt, .json, .html and .md in `folder`, which is created if need be.
 absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem::path& folder);
 absl::StatusOr<proto::Report> ReadReport(const std::filesystem::path& folder);
 

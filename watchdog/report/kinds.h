@@ -18,6 +18,9 @@ void ExplainStuckCollective(proto::Finding& finding);
 void ExplainNoProgress(proto::Finding& finding);
 void ExplainLostContact(proto::Finding& finding);
 
+// Goes over a finding's wording again, where dumps know less than a live job does.
+void ExplainFromDumps(proto::Finding& finding);
+
 void ExplainExit(proto::Finding& finding);
 
 void ExplainStraggler(proto::Finding& finding);

@@ -17,7 +17,8 @@ constexpr size_t kMaxItems = 10;
 constexpr size_t kMaxPathBytes = 40;
 
 std::string Extent(const proto::Signature& signature) {
-  if (!signature.send_counts().empty()) return "by peer";
+  const bool ragged = signature.sizes_unknown() && signature.operation() == proto::ALL_TO_ALL;
+  if (ragged || !signature.send_counts().empty()) return "by peer";
   return signature.shape_size() > 1 ? absl::StrJoin(signature.shape(), ", ")
                                     : absl::StrCat(signature.count());
 }
@@ -112,7 +113,7 @@ std::string CallPhrase(const proto::ShownCall& call) {
   if (signature.reduction() > proto::SUM && signature.reduction() != proto::ANY_REDUCTION) {
     absl::StrAppend(&text, " ", NameOf(signature.reduction()));
   }
-  switch (signature.operation()) {
+  switch (signature.peer() < 0 ? proto::UNKNOWN_OPERATION : signature.operation()) {
     case proto::BROADCAST:
     case proto::SCATTER:
     case proto::RECV:
@@ -129,6 +130,11 @@ std::string CallPhrase(const proto::ShownCall& call) {
   if (!call.key().empty()) absl::StrAppend(&text, " ", call.key());
   if (call.packed_keys() > 0) absl::StrAppend(&text, " (", Count(call.packed_keys(), "key"), ")");
   return text;
+}
+
+std::string NumberedCall(const proto::ShownCall& call) {
+  return call.sequence() == 0 ? NameOf(call.signature().operation())
+                              : absl::StrCat("#", call.sequence(), " ", CallPhrase(call));
 }
 
 std::string SitePhrase(const proto::Site& site) {
@@ -158,6 +164,15 @@ std::string ActivityPhrase(proto::ThreadStack::Activity activity) {
   if (activity == proto::ThreadStack::DOING_IO) return "doing I/O";
   if (activity == proto::ThreadStack::UNINTERRUPTIBLE) return "in uninterruptible sleep";
   return absl::AsciiStrToLower(proto::ThreadStack::Activity_Name(activity));
+}
+
+std::string LocationSentence(const proto::RankLocation& at) {
+  return absl::StrCat("Rank ", at.rank(), " is process ", at.pid(), " on ", at.host(),
+                      at.has_gpu() ? absl::StrCat(", GPU ", at.gpu()) : "", ".");
+}
+
+std::string_view RetrySentence(const proto::Finding& finding) {
+  return finding.retry_can_help() ? "A retry may help." : "A retry with the same code and data will fail again.";
 }
 
 const proto::ShownCall& LastCall(const proto::Side& side) {

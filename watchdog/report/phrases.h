@@ -41,6 +41,9 @@ std::string NameOf(proto::Reduction reduction);
 // "all_reduce f32[1] loss_cls".
 std::string CallPhrase(const proto::ShownCall& call);
 
+// "#2883 all_reduce f32[1] loss_cls", or only the operation if the call is not known.
+std::string NumberedCall(const proto::ShownCall& call);
+
 // "train.py:31 in summarise", or nothing if the site is unknown.
 std::string SitePhrase(const proto::Site& site);
 
@@ -52,6 +55,11 @@ std::string EndPhrase(const proto::ShownExit& exit);
 
 // "doing I/O".
 std::string ActivityPhrase(proto::ThreadStack::Activity activity);
+
+// "Rank 1 is process 4242 on node7, GPU 1."
+std::string LocationSentence(const proto::RankLocation& at);
+
+std::string_view RetrySentence(const proto::Finding& finding);
 
 // The call that a side is at.
 const proto::ShownCall& LastCall(const proto::Side& side);

@@ -14,6 +14,7 @@
 #include "watchdog/report/evidence_text.h"
 #include "watchdog/report/page.h"
 #include "watchdog/report/phrases.h"
+#include "watchdog/report/whereabouts_text.h"
 
 namespace rankwatch {
 namespace {
@@ -93,10 +94,7 @@ void AddLocations(const Finding& finding, Page& page) {
   for (int i = 0; i < std::min(finding.culprit_locations_size(), kMaxLocations); ++i) {
     const proto::RankLocation& at = finding.culprit_locations(i);
     if (at.pid() == 0) continue;
-    page.Add(absl::StrCat("  Rank ", at.rank(), " is process ", at.pid(), " on ", at.host(),
-                          at.has_gpu() ? absl::StrCat(", GPU ", at.gpu()) : "", "."),
-             kDim)
-        .EndLine();
+    page.Add("  ").Add(LocationSentence(at), kDim).EndLine();
   }
 }
 
@@ -127,13 +125,7 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
   for (const std::string_view line : absl::StrSplit(finding.advice(), '\n')) {
     page.Add(std::exchange(label, "     "), kGreen).Add(line).EndLine();
   }
-  if (error) {
-    page.Add("     ")
-        .Add(finding.retry_can_help() ? "A retry may help."
-                                      : "A retry with the same code and data will fail again.",
-             kDim)
-        .EndLine();
-  }
+  if (error) page.Add("     ").Add(RetrySentence(finding), kDim).EndLine();
   return page.text();
 }
 
@@ -142,7 +134,7 @@ std::string RenderTotals(const proto::Report& report) {
                                   Count(report.ranks_seen(), "rank"));
   if (report.findings().empty() || report.findings(0).sides().empty()) {
     absl::StrAppend(&text, " and found no mismatch");
-  } else {
+  } else if (!report.from_dumps()) {
     absl::StrAppendFormat(&text, "; the finding came %.1f ms after the call",
                           report.findings(0).detection_ms());
   }
@@ -152,24 +144,36 @@ std::string RenderTotals(const proto::Report& report) {
   return Printable(text);
 }
 
+std::string_view OutOfSight(const proto::Report& report) {
+  return report.from_dumps()
+             ? "Not in Flight Recorder's dumps: keys, steps, roots, reductions, and what a rank did between calls."
+             : "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
+               "NCCL that is\nlinked statically or called through dlsym or ctypes.";
+}
+
 std::string RenderText(const proto::Report& report, Colour colour) {
   std::string text;
   for (const Finding& finding : report.findings()) {
     absl::StrAppend(&text, RenderFinding(finding, colour), "\n");
   }
+  return text + RenderEnding(report, colour);
+}
+
+std::string RenderEnding(const proto::Report& report, Colour colour) {
   Page page(colour);
   if (!report.ras().empty()) page.Add("NCCL's RAS service reported:", kBold).EndLine();
   for (const std::string& line : report.ras()) page.Add("  ").Add(line).EndLine();
   if (!report.ras().empty()) page.EndParagraph();
+  if (!report.places().empty() && (report.findings().empty() || report.findings(0).severity() != Finding::ERROR)) {
+    page.Add("Where the ranks were at the end:", kBold).EndLine();
+    AddPlaces(report.places(), 0, report.from_dumps(), page);
+  }
   if (!report.times().empty()) page.Add("Mean time per step:", kBold).EndLine();
   AddTimes(report.times(), page);
-  absl::StrAppend(
-      &text, page.text(), "Job ", Printable(report.job()),
+  return absl::StrCat(
+      page.text(), "Job ", Printable(report.job()),
       report.attempt() > 0 ? absl::StrCat(", after ", Count(report.attempt(), "restart")) : "",
-      ": ", RenderTotals(report), ".\n",
-      "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
-      "NCCL that is\nlinked statically or called through dlsym or ctypes.\n");
-  return text;
+      ": ", RenderTotals(report), ".\n", OutOfSight(report), "\n");
 }
 
 }  // namespace rankwatch

@@ -2,6 +2,7 @@
 #define WATCHDOG_REPORT_TEXT_H_
 
 #include <string>
+#include <string_view>
 
 #include "proto/report.pb.h"
 
@@ -14,6 +15,12 @@ std::string RenderFinding(const proto::Finding& finding, Colour colour);
 
 // "checked 2,882 calls on 8 ranks; no mismatch found", and what went unchecked, on one line.
 std::string RenderTotals(const proto::Report& report);
+
+// The sentence that says what such a report never covers.
+std::string_view OutOfSight(const proto::Report& report);
+
+// What follows the findings: times, totals, and what went unchecked.
+std::string RenderEnding(const proto::Report& report, Colour colour);
 
 // The whole of report.txt.
 std::string RenderText(const proto::Report& report, Colour colour);

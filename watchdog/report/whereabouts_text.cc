@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "watchdog/report/evidence_phrases.h"
 #include "watchdog/report/evidence_text.h"
 #include "watchdog/report/page.h"
 #include "watchdog/report/phrases.h"
@@ -15,20 +15,13 @@ using proto::Place;
 
 constexpr int kMaxPlaces = 12;
 
-void AddPlace(const Place& place, Page& page) {
-  const std::string state = absl::AsciiStrToLower(Place::State_Name(place.state()));
-  page.Add("  ").Add(RanksPhrase(place.ranks()), kBold).Add(" on ").Add(ListPhrase(place.hosts()));
-  page.Add(": ").Add(state, place.state() == Place::RUNNING ? kGreen : kYellow);
-  const proto::ShownCall& call = place.last_call();
-  if (call.has_step()) page.Add(absl::StrCat(" at step ", call.step()));
-  if (place.state() != Place::ENDED && place.idle_seconds() >= 1) {
-    page.Add(absl::StrCat(", with no call for ", TimePhrase(place.idle_seconds())));
-  }
-  page.EndLine();
+void AddPlace(const Place& place, bool from_dumps, Page& page) {
+  page.Add("  ").Add(RanksPhrase(place.ranks()), kBold);
+  if (!place.hosts().empty()) page.Add(" on ").Add(ListPhrase(place.hosts()));
+  page.Add(": ").Add(StatePhrase(place, from_dumps), place.state() == Place::RUNNING ? kGreen : kYellow).EndLine();
   if (!place.has_last_call()) return;
-  page.Add("      last call: ")
-      .Add(call.sequence() == 0 ? NameOf(call.signature().operation())
-                                : absl::StrCat("#", call.sequence(), " ", CallPhrase(call)));
+  const proto::ShownCall& call = place.last_call();
+  page.Add("      last call: ").Add(NumberedCall(call));
   if (const std::string site = SitePhrase(call.site()); !site.empty()) {
     page.Add(", at ").Add(site, kCyan);
   }
@@ -37,22 +30,24 @@ void AddPlace(const Place& place, Page& page) {
 
 }  // namespace
 
-std::string RenderWhereabouts(const proto::Whereabouts& whereabouts, Colour colour) {
-  Page page(colour);
-  int left_out = whereabouts.ranks_left_out();
-  for (int i = 0; i < whereabouts.places_size(); ++i) {
+void AddPlaces(const google::protobuf::RepeatedPtrField<Place>& places, int left_out, bool from_dumps, Page& page) {
+  for (int i = 0; i < places.size(); ++i) {
     // The last place is where most ranks are.
-    if (i < kMaxPlaces - 1 || i + 1 == whereabouts.places_size()) {
-      AddPlace(whereabouts.places(i), page);
+    if (i < kMaxPlaces - 1 || i + 1 == places.size()) {
+      AddPlace(places[i], from_dumps, page);
     } else {
-      left_out += whereabouts.places(i).ranks_size();
+      left_out += places[i].ranks_size();
     }
   }
   if (left_out > 0) {
-    page.Add(absl::StrCat("  and ", Count(left_out, "other rank"), "; see --json"), kDim).EndLine();
+    page.Add(absl::StrCat("  and ", Count(left_out, "other rank"), ", which the JSON lists"), kDim).EndLine();
   }
   page.EndParagraph();
+}
 
+std::string RenderWhereabouts(const proto::Whereabouts& whereabouts, Colour colour) {
+  Page page(colour);
+  AddPlaces(whereabouts.places(), whereabouts.ranks_left_out(), /*from_dumps=*/false, page);
   proto::Finding evidence;
   *evidence.mutable_waits() = whereabouts.waits();
   *evidence.mutable_stacks() = whereabouts.stacks();

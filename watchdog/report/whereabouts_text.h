@@ -4,9 +4,13 @@
 #include <string>
 
 #include "proto/report.pb.h"
+#include "watchdog/report/page.h"
 #include "watchdog/report/text.h"
 
 namespace rankwatch {
+
+// `left_out` ranks are in none of the places.
+void AddPlaces(const google::protobuf::RepeatedPtrField<proto::Place>& places, int left_out, bool from_dumps, Page& page);
 
 // Where each rank is, who waits for whom, and the stacks if there are any.
 std::string RenderWhereabouts(const proto::Whereabouts& whereabouts, Colour colour);

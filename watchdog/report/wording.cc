@@ -87,6 +87,7 @@ void Explain(proto::Report& report) {
       finding.add_explanation(std::move(sentence));
     }
     wording(finding);
+    if (report.from_dumps()) ExplainFromDumps(finding);
     ExplainBlame(finding);
     if (finding.occurrences() > 1) {
       finding.add_explanation(

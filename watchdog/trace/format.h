@@ -1,4 +1,4 @@
-// A trace file holds every batch of one agent, in order.
+// A trace holds the batches of one agent, in order. docs/formats.md has the rest of the format.
 //
 //   file:   | "RWTRACE\n" | u32 version | frame | frame | ...
 //   frame:  | kFrameMarker | u32 payload bytes | u32 CRC32C of the payload | payload |
@@ -6,6 +6,9 @@
 // Numbers are little-endian. A payload is an AgentMessage: first the hello, then the batches. The
 // marker lets a reader find the next frame after damage. A cut-off last frame is the end of the
 // file, since the agent may be killed while writing it.
+//
+// A long trace is a series of such files, its segments: NAME.rwtrace, NAME.2.rwtrace and so on. Each
+// after the first starts with a summary of those before it, so that they can be removed.
 //
 // Version 2 added merged calls and summaries, which a reader of version 1 would misread.
 

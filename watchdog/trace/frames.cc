@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <string_view>
+#include <utility>
 
 #include "absl/crc/crc32c.h"
 #include "watchdog/trace/format.h"
@@ -26,6 +27,14 @@ void AppendFrame(const proto::AgentMessage& message, std::string& bytes) {
                         .crc32c = static_cast<uint32_t>(absl::ComputeCrc32c(payload))};
   kFrameMarker.copy(header.marker, sizeof header.marker);
   std::memcpy(&bytes[start], &header, sizeof header);
+}
+
+void AppendSummary(const Summary& summary, std::string& bytes) {
+  for (proto::Batch& batch : summary.Since(0, [](uint64_t) { return 0; })) {
+    proto::AgentMessage message;
+    *message.mutable_batch() = std::move(batch);
+    AppendFrame(message, bytes);
+  }
 }
 
 }  // namespace rankwatch::trace

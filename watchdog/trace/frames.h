@@ -4,6 +4,7 @@
 #include <string>
 
 #include "proto/coordinator.pb.h"
+#include "watchdog/trace/summary.h"
 
 namespace rankwatch::trace {
 
@@ -12,6 +13,9 @@ std::string FileHeader();
 
 // Appends the message as format.h lays it out. A hello's key is left out.
 void AppendFrame(const proto::AgentMessage& message, std::string& bytes);
+
+// Appends the frames that a segment starts with.
+void AppendSummary(const Summary& summary, std::string& bytes);
 
 }  // namespace rankwatch::trace
 

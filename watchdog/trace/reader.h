@@ -2,9 +2,11 @@
 #define WATCHDOG_TRACE_READER_H_
 
 #include <cstddef>
-#include <filesystem>
-#include <fstream>
+#include <functional>
 #include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "proto/coordinator.pb.h"
@@ -14,7 +16,11 @@ namespace rankwatch::trace {
 // Reads a trace one message at a time, going on past damage.
 class Reader {
  public:
-  static absl::StatusOr<Reader> Open(const std::filesystem::path& path);
+  // Fills some of a buffer, and returns how much. Zero is the end.
+  using Source = std::function<size_t(char* buffer, size_t bytes)>;
+
+  // An InvalidArgument error means that it is no trace, and Unimplemented that it is a later one.
+  static absl::StatusOr<Reader> Open(Source source);
 
   std::optional<proto::AgentMessage> Next();
 
@@ -22,16 +28,19 @@ class Reader {
   size_t damaged_bytes() const { return damaged_bytes_; }
 
  private:
-  Reader(std::ifstream file, size_t offset, size_t bytes)
-      : file_(std::move(file)), offset_(offset), bytes_(bytes) {}
+  explicit Reader(Source source) : source_(std::move(source)) {}
 
-  // Returns the offset of the next frame marker after `offset_`, or the end of the file.
-  size_t FindMarker();
+  // The next bytes, or fewer at the end. They are valid until the next call.
+  std::string_view Peek(size_t bytes);
 
-  std::ifstream file_;
-  size_t offset_;
-  size_t bytes_;
+  // Moves to the next frame marker or to the end, and returns how far that was.
+  size_t SkipToMarker();
+
+  Source source_;
+  std::string buffer_;
+  size_t start_ = 0;  // Of what has not been consumed.
   size_t damaged_bytes_ = 0;
+  size_t wasted_bytes_ = 0;  // Checked in vain.
 };
 
 }  // namespace rankwatch::trace

@@ -25,11 +25,7 @@ void Recent::Add(const proto::AgentMessage& message, size_t segment_bytes) {
     newer_.clear();
     // A job's first agents had more room, before the others came.
     if (newer_.capacity() > 4 * limit) newer_.shrink_to_fit();
-    for (proto::Batch& batch : summary_.Since(0, [](uint64_t) { return 0; })) {
-      proto::AgentMessage opening;
-      *opening.mutable_batch() = std::move(batch);
-      AppendFrame(opening, newer_);
-    }
+    AppendSummary(summary_, newer_);
     summary_bytes_ = newer_.size();
   }
   // A string that doubles would take up to twice the room, for each of a large job's agents.

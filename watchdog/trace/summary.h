@@ -25,7 +25,6 @@ class Summary {
 
   // The number of the last batch that has been added.
   uint64_t number() const { return last_.number(); }
-  size_t bytes() const { return bytes_; }
 
   // Batches that stand for those after number `known`. `verified` gives a communicator's mark.
   std::vector<proto::Batch> Since(uint64_t known,

@@ -23,25 +23,37 @@ constexpr size_t kFrameBytes = sizeof(FrameHeader) + 4;
 
 class TraceTest : public testing::Test {
  protected:
-  TraceTest() { std::filesystem::remove(path_); }
+  TraceTest() {
+    std::filesystem::remove_all(folder_);
+    std::filesystem::create_directory(folder_);
+  }
 
-  // Writes batches 1 to `count`, and keeps the file's content in `bytes_`.
-  absl::Status Write(int count, size_t max_bytes = Writer::kDefaultMaxBytes) {
-    auto writer = *Writer::Create(path_, max_bytes);
+  // Writes batches 1 to `count`, and loads the first segment.
+  absl::Status Write(int count, size_t segment_bytes = Writer::kDefaultSegmentBytes, bool pinned = false) {
+    auto writer = *Writer::Create(folder_ / "test.rwtrace", segment_bytes);
+    writer->SetPinned(pinned);
     for (int number = 1; number <= count; ++number) {
       proto::AgentMessage message;
       message.mutable_batch()->set_number(number);
       writer->Append(message);
     }
     const absl::Status status = writer->Close();
-    std::ifstream file(path_, std::ios::binary);
-    bytes_.assign(std::istreambuf_iterator<char>(file), {});
+    Load("test.rwtrace");
     return status;
   }
 
+  void Load(const std::string& name) {
+    std::ifstream file(folder_ / name, std::ios::binary);
+    bytes_.assign(std::istreambuf_iterator<char>(file), {});
+  }
+
+  // A source may give fewer bytes than it is asked for.
   absl::StatusOr<Reader> Open() {
-    std::ofstream(path_, std::ios::binary) << bytes_;
-    return Reader::Open(path_);
+    return Reader::Open([rest = std::string_view(bytes_)](char* buffer, size_t) mutable {
+      const size_t copied = rest.copy(buffer, 7);
+      rest.remove_prefix(copied);
+      return copied;
+    });
   }
 
   std::vector<uint64_t> Read() {
@@ -52,7 +64,7 @@ class TraceTest : public testing::Test {
     return numbers;
   }
 
-  const std::string path_ = testing::TempDir() + "/test.rwtrace";
+  const std::filesystem::path folder_ = testing::TempDir() + "/trace";
   std::string bytes_;
   size_t damaged_bytes_ = 0;
 };
@@ -84,9 +96,18 @@ TEST_F(TraceTest, LengthPastTheEndLosesOneFrame) {
   EXPECT_EQ(damaged_bytes_, kFrameBytes);
 }
 
-TEST_F(TraceTest, StopsAtItsSizeLimit) {
-  EXPECT_THAT(Write(3, 2 * kFrameBytes).message(), HasSubstr("size limit"));
-  EXPECT_THAT(Read(), ElementsAre(1, 2));
+TEST_F(TraceTest, KeepsTheLatestTwoSegmentsEachWithASummary) {
+  ASSERT_TRUE(Write(11, 3 * kFrameBytes).ok());
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder_), {}), 2);
+  Load("test.3.rwtrace");
+  EXPECT_THAT(Read(), ElementsAre(6, 7, 8, 9));
+  Load("test.4.rwtrace");
+  EXPECT_THAT(Read(), ElementsAre(9, 10, 11));
+}
+
+TEST_F(TraceTest, PinnedTraceKeepsItsStartAndStopsAtItsSizeLimit) {
+  EXPECT_THAT(Write(9, 2 * kFrameBytes, /*pinned=*/true).message(), HasSubstr("size limit"));
+  EXPECT_THAT(Read(), ElementsAre(1, 2, 3, 4));
 }
 
 TEST_F(TraceTest, RefusesOtherFilesAndLaterVersions) {

@@ -7,6 +7,8 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "watchdog/trace/format.h"
 #include "watchdog/trace/frames.h"
 
 namespace rankwatch::trace {
@@ -26,55 +28,88 @@ absl::Status WriteAll(int fd, std::string_view bytes) {
   return absl::OkStatus();
 }
 
+absl::StatusOr<int> CreateFile(const std::filesystem::path& path) {
+  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (fd < 0) return absl::ErrnoToStatus(errno, "cannot create " + path.string());
+  return fd;
+}
+
+std::filesystem::path SegmentPath(std::filesystem::path first, int number) {
+  return number == 1 ? first : first.replace_extension(absl::StrCat(number, kExtension));
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Writer>> Writer::Create(const std::filesystem::path& path,
-                                                       size_t max_bytes) {
-  const int fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-  if (fd < 0) return absl::ErrnoToStatus(errno, "cannot create " + path.string());
-  return std::unique_ptr<Writer>(new Writer(fd, max_bytes));
+                                                       size_t segment_bytes) {
+  const absl::StatusOr<int> fd = CreateFile(path);
+  if (!fd.ok()) return fd.status();
+  return std::unique_ptr<Writer>(new Writer(path, *fd, segment_bytes));
 }
 
-Writer::Writer(int fd, size_t max_bytes)
-    : fd_(fd),
-      room_bytes_(max_bytes),
-      unwritten_(FileHeader()),
-      thread_(&Writer::WriteUntilClosed, this) {}
+Writer::Writer(std::filesystem::path path, int fd, size_t segment_bytes)
+    : path_(std::move(path)),
+      segment_bytes_(segment_bytes),
+      start_(FileHeader()),
+      unwritten_({start_}),
+      thread_(&Writer::WriteUntilClosed, this, fd) {}
 
 Writer::~Writer() { Close().IgnoreError(); }
 
 void Writer::Append(const proto::AgentMessage& message) {
-  std::string frame;
+  std::string opening, frame;
+  if (bytes_ >= segment_bytes_ && !pinned_) {
+    opening = start_;
+    AppendSummary(summary_, opening);
+    bytes_ = 0;
+  }
   AppendFrame(message, frame);
+  bytes_ += frame.size();
+  if (message.has_hello()) start_ += frame;
+  summary_.Add(message.batch());
 
   const absl::MutexLock lock(mutex_);
-  if (frame.size() > room_bytes_) {
-    status_.Update(absl::ResourceExhaustedError("it reached its size limit"));
-  } else if (unwritten_.size() > kMaxUnwrittenBytes) {
+  if (pinned_ && bytes_ > 2 * segment_bytes_) {
+    status_.Update(absl::ResourceExhaustedError("it reached its size limit, and keeps the error"));
+  } else if (unwritten_bytes_ > kMaxUnwrittenBytes) {
     status_.Update(absl::ResourceExhaustedError("the disk was too slow"));
   }
   if (!status_.ok()) return;
-  room_bytes_ -= frame.size();
-  unwritten_ += frame;
+  unwritten_bytes_ += opening.size() + frame.size();
+  if (!opening.empty()) unwritten_.push_back(std::move(opening));
+  unwritten_.back() += frame;
 }
 
-void Writer::WriteUntilClosed() {
+absl::Status Writer::StartSegment(int number, int& fd) const {
+  const absl::StatusOr<int> next = CreateFile(SegmentPath(path_, number));
+  if (!next.ok()) return next.status();
+  close(std::exchange(fd, *next));
+  if (number > 2) unlink(SegmentPath(path_, number - 2).c_str());
+  return absl::OkStatus();
+}
+
+void Writer::WriteUntilClosed(int fd) {
   const auto has_work = [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    return closing_ || !unwritten_.empty();
+    return closing_ || unwritten_bytes_ > 0;
   };
-  for (bool last = false; !last;) {
-    std::string bytes;
+  absl::Status status;
+  int segment = 1;
+  for (bool last = false; !last && status.ok();) {
+    std::deque<std::string> parts(1);
     {
       const absl::MutexLock lock(mutex_, absl::Condition(&has_work));
       last = mutex_.AwaitWithTimeout(absl::Condition(&closing_), kWriteInterval);
-      bytes.swap(unwritten_);
+      parts.swap(unwritten_);
+      unwritten_bytes_ = 0;
     }
-    if (absl::Status status = WriteAll(fd_, bytes); !status.ok()) {
-      const absl::MutexLock lock(mutex_);
-      status_ = std::move(status);
-      return;
+    for (size_t i = 0; i < parts.size() && status.ok(); ++i) {
+      if (i > 0) status = StartSegment(++segment, fd);
+      if (status.ok()) status = WriteAll(fd, parts[i]);
     }
   }
+  close(fd);
+  const absl::MutexLock lock(mutex_);
+  if (!status.ok()) status_ = std::move(status);
 }
 
 absl::Status Writer::Close() {
@@ -84,7 +119,6 @@ absl::Status Writer::Close() {
       closing_ = true;
     }
     thread_.join();
-    close(fd_);
   }
   const absl::MutexLock lock(mutex_);
   return status_;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
@@ -15,8 +16,6 @@
 
 namespace rankwatch::flight {
 namespace {
-
-constexpr size_t kMaxListedRanks = size_t{16} << 20;
 
 // The fields of an entry that are read.
 struct Fields {
@@ -52,7 +51,7 @@ int64_t NumberOf(Value value) {
 
 class Parser {
  public:
-  explicit Parser(const Document& document) : document_(document) {}
+  explicit Parser(Scratch& scratch) : document_(scratch.document), known_members_(scratch.members) {}
 
   absl::StatusOr<Dump> Parse(Value root) {
     const std::string_view version = document_.Find(root, "version").text();
@@ -90,23 +89,33 @@ class Parser {
 
   bool ReadMembers(Value config) {
     const std::span<const Value> items = document_.Items(config);
-    size_t listed = 0;
     for (size_t i = 0; i + 1 < items.size(); i += 2) {
-      std::vector<int>& members = dump_.members[std::string(items[i].text())] = {};
-      const auto add = [&](int64_t rank) {
-        members.push_back(static_cast<int>(rank));
-        return rank >= 0 && rank < kMaxRanks && ++listed <= kMaxListedRanks;
-      };
       const Value ranks = document_.Find(items[i + 1], "ranks");
-      for (const Value& rank : document_.Items(ranks)) {
-        if (!add(rank.integer_or(-1))) return false;
-      }
-      for (const std::string_view rank :
-           absl::StrSplit(ranks.text(), absl::ByAnyChar("[], "), absl::SkipEmpty())) {
-        if (!add(NumberOf(Value::Text(rank)))) return false;
-      }
+      Members listed;
+      Members& members = ranks.is_container() ? listed : known_members_[ranks.text()];
+      if (members == nullptr) members = ListOf(ranks);
+      if (members == nullptr) return false;
+      if (!members->empty()) dump_.members[std::string(items[i].text())] = members;
     }
     return true;
+  }
+
+  // Returns null unless the list, or its text, is of distinct ranks.
+  Members ListOf(Value ranks) const {
+    std::vector<int> members;
+    absl::flat_hash_set<int64_t> seen;
+    const auto add = [&](int64_t rank) {
+      members.push_back(static_cast<int>(rank));
+      return rank >= 0 && rank < kMaxRanks && seen.insert(rank).second;
+    };
+    for (const Value& rank : document_.Items(ranks)) {
+      if (!add(rank.integer_or(-1))) return nullptr;
+    }
+    for (const std::string_view rank :
+         absl::StrSplit(ranks.text(), absl::ByAnyChar("[], "), absl::SkipEmpty())) {
+      if (!add(NumberOf(Value::Text(rank)))) return nullptr;
+    }
+    return std::make_shared<const std::vector<int>>(std::move(members));
   }
 
   bool ReadEntry(Value value) {
@@ -164,18 +173,29 @@ class Parser {
     if (fresh) {
       dump_.groups.push_back({.name = std::string(names[0].text()),
                               .on_host = name.on_host,
-                              .is_world = names.back().text() == "default_pg",
+                              .is_world = names[0].text() == "0" && names.back().text() == "default_pg",
                               .local_id = fields.local_id.integer_or(-1)});
     }
     Group& group = dump_.groups[known->second];
+    // A world that is made again gives its groups the same names, and counts from 1 again.
+    if (const int64_t id = fields.local_id.integer_or(-1); id > group.local_id) {
+      group = {group.name, group.on_host, group.is_world};
+      group.local_id = id;
+      outdated_[known->second] = dump_.entries.size();
+    }
     group.has_transfers |= fields.transfer.integer_or(0) != 0 || IsTransfer(name.operation);
     return known->second;
   }
 
   void Add(Form form, bool same_block, const Fields& fields, Entry entry) {
     const bool transfer = IsTransfer(form.operation);
-    if (!transfer) {
-      uint32_t& last = dump_.groups[form.group].last_collective;
+    Group& group = dump_.groups[form.group];
+    uint32_t& last = group.last_collective;
+    if (transfer) {
+      // It has the number of the collective before it.
+      group.skips_numbers |= entry.sequence > last && (dump_.whole || gapless_.contains(form.group));
+      last = std::max(last, entry.sequence);
+    } else {
       // Coalesced collectives count as one.
       if (same_block && last == entry.sequence &&
           !IsTransfer(dump_.forms[dump_.entries.back().form].operation)) {
@@ -189,6 +209,7 @@ class Parser {
       if (entry.sequence <= last) return;
       last = entry.sequence;
     }
+    if (group.has_transfers) gapless_.insert(form.group);
     entry.same_block = same_block;
     entry.form = Intern(std::move(form));
     dump_.entries.push_back(entry);
@@ -209,6 +230,7 @@ class Parser {
 
   void NoticeGap() {
     dump_.whole = false;
+    gapless_.clear();
     if (block_calls_ > 1) CloseBlock(Entry::kFinished);
     passed_ = dump_.entries.size();
   }
@@ -220,15 +242,24 @@ class Parser {
     for (size_t i = 0; i < passed_; ++i) dump_.entries[i].passed = true;
     if (entry_frames_.empty()) return;
     dump_.stack = frames_.Stack(entry_frames_[std::min(passed_, entry_frames_.size() - 1)]);
+    size_t kept = 0;
+    for (size_t i = 0; i < dump_.entries.size(); ++i) {
+      const auto old = outdated_.find(dump_.forms[dump_.entries[i].form].group);
+      if (old == outdated_.end() || i >= old->second) dump_.entries[kept++] = dump_.entries[i];
+    }
+    dump_.entries.resize(kept);
   }
 
   const Document& document_;
+  absl::flat_hash_map<std::string, Members>& known_members_;
   Dump dump_;
   Frames frames_{document_, dump_.sites};
   absl::flat_hash_map<std::string_view, Name> names_;
   absl::flat_hash_map<std::pair<std::string_view, bool>, uint32_t> groups_;
   absl::flat_hash_map<Form, uint32_t> forms_;
   std::vector<Value> entry_frames_;
+  absl::flat_hash_map<uint32_t, size_t> outdated_;  // A group's entries before this one.
+  absl::flat_hash_set<uint32_t> gapless_;           // Groups with an entry since the last gap.
   int64_t next_record_ = 0;
   Block block_;
   size_t block_start_ = 0, block_calls_ = 0;
@@ -244,9 +275,9 @@ bool IsJson(std::string_view bytes) {
 
 bool MayBeDump(std::string_view start) { return start.starts_with('\x80') || IsJson(start); }
 
-absl::StatusOr<Dump> ParseDump(std::string_view bytes, Document& scratch) {
+absl::StatusOr<Dump> ParseDump(std::string_view bytes, Scratch& scratch) {
   const absl::StatusOr<Value> root =
-      IsJson(bytes) ? ReadJson(bytes, scratch) : ReadPickle(bytes, scratch);
+      IsJson(bytes) ? ReadJson(bytes, scratch.document) : ReadPickle(bytes, scratch.document);
   if (!root.ok()) return root.status();
   return Parser(scratch).Parse(*root);
 }

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,6 +24,8 @@ struct Group {
   bool on_host = false;  // Gloo, whose calls do not queue up on a stream.
   bool is_world = false;
   bool has_transfers = false;
+  // Before PyTorch 2.6, a batch of sends and receives used up a collective's number.
+  bool skips_numbers = false;
   int64_t local_id = -1;  // The key of its status, which differs between ranks.
   uint32_t last_collective = 0;
 };
@@ -40,10 +43,12 @@ struct Entry {
   bool same_block = false;  // It was coalesced with the entry before it.
 };
 
+using Members = std::shared_ptr<const std::vector<int>>;
+
 struct Dump {
   std::string file;
   int rank = 0;
-  std::map<std::string, std::vector<int>> members;  // By the group's name.
+  std::map<std::string, Members> members;  // By the group's name.
   std::map<int64_t, int64_t> last_enqueued;         // By the group's local id.
   std::vector<Group> groups;
   std::vector<Form> forms;
@@ -54,13 +59,19 @@ struct Dump {
   std::vector<proto::Site> stack;
 };
 
-inline constexpr int kMaxRanks = 1 << 20;
+inline constexpr int kMaxRanks = 1 << 18;
 
 // Whether a file that starts so could be a dump.
 bool MayBeDump(std::string_view start);
 
-// `scratch` only saves allocations. A NotFound error means that the data is something else.
-absl::StatusOr<Dump> ParseDump(std::string_view bytes, Document& scratch);
+// Only saves time and memory over many dumps, each of which lists every rank of the job.
+struct Scratch {
+  Document document;
+  absl::flat_hash_map<std::string, Members> members;  // By their text.
+};
+
+// A NotFound error means that the data is something else.
+absl::StatusOr<Dump> ParseDump(std::string_view bytes, Scratch& scratch);
 
 }  // namespace rankwatch::flight
 

@@ -22,11 +22,12 @@ struct Form {
   uint64_t site = 0;
   uint32_t group = 0;  // Among the dump's own.
 
-  auto fields() const { return std::tie(operation, type, count, received, shape, peer, site, group); }
+  auto call() const { return std::tie(operation, type, count, received, shape, peer, site); }
+  auto fields() const { return std::tuple(call(), group); }
   bool operator==(const Form& other) const { return fields() == other.fields(); }
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Form& form) {
-    return Hash::combine(std::move(hash), form.fields());
+    return Hash::combine(std::move(hash), form.operation, form.count, form.received, form.peer, form.site, form.group);
   }
 };
 

@@ -178,7 +178,7 @@ class Machine {
 
   // More than the stack holds, if there is no mark.
   size_t SinceMark() {
-    if (marks_.empty()) return SIZE_MAX;
+    if (marks_.empty() || marks_.back() > stack_.size()) return SIZE_MAX;
     const size_t count = stack_.size() - marks_.back();
     marks_.pop_back();
     return count;

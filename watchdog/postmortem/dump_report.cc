@@ -1,0 +1,167 @@
+#include "watchdog/postmortem/dump_report.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "proto/printable.h"
+#include "watchdog/analysis/analysis.h"
+#include "watchdog/report/phrases.h"
+#include "watchdog/report/wording.h"
+#include "watchdog/trace/flight/events.h"
+
+namespace rankwatch {
+namespace {
+
+using flight::Dump;
+using proto::Finding;
+
+// More ranks than this, and than there are dumps, were not copied rather than all dead.
+constexpr size_t kMaxBlamedForAbsence = 4096;
+
+// The analysis of a dead job, in which any wait has lasted long enough.
+class Inquest {
+ public:
+  void Take(const proto::Batch& batch) { analysis_.Add(batch, now_); }
+
+  proto::Report After(const proto::Batch& batch) {
+    Take(batch);
+    analysis_.Tick(now_ += absl::Hours(1));
+    return analysis_.Report();
+  }
+
+  proto::Whereabouts Locate() { return analysis_.Locate(now_, std::nullopt); }
+
+ private:
+  Analysis analysis_{{.post_mortem = true}};
+  absl::Time now_ = absl::UnixEpoch();
+};
+
+bool Finds(const proto::Report& report, Finding::Kind kind) {
+  return !report.findings().empty() && report.findings(0).kind() == kind;
+}
+
+proto::Report Conclude(Inquest& inquest, const flight::Events& events, const flight::Roster& roster) {
+  proto::Report report = inquest.After(events.Waits(/*heads_only=*/false));
+  auto places = inquest.Locate().places();
+  for (proto::Place& place : places) {
+    place.clear_idle_seconds();
+    place.clear_hosts();
+  }
+  // A dump may be missing only because it was not copied, so that is the last explanation tried.
+  const bool few = roster.missing.size() <= std::max(kMaxBlamedForAbsence, roster.dumps.size());
+  if (!roster.missing.empty() && few && (report.findings().empty() || Finds(report, Finding::STUCK_COLLECTIVE))) {
+    report = inquest.After(events.MissingRanks());
+  }
+  // A call that a rank has left pending and gone past may close a cycle that is none.
+  if (Finds(report, Finding::DEADLOCK)) {
+    proto::Report narrower = inquest.After(events.Waits(/*heads_only=*/true));
+    if (Finds(narrower, Finding::STALL) || Finds(narrower, Finding::DEADLOCK)) report = narrower;
+  }
+  *report.mutable_places() = places;
+  return report;
+}
+
+// Under Gloo a call that failed looks finished, so a dead rank shows only by its absence.
+void NoteMissing(const flight::Roster& roster, proto::Report& report) {
+  if (roster.missing.empty()) return;
+  report.add_unchecked(absl::StrCat(RanksPhrase(roster.missing), ", with no dump"));
+  if (report.findings().empty()) *report.add_findings() = NewFinding(Finding::LOST_CONTACT, Finding::WARNING);
+  for (Finding& finding : *report.mutable_findings()) {
+    finding.set_settled(true);
+    for (const int rank : roster.missing) {
+      if (finding.kind() == Finding::LOST_CONTACT || absl::c_binary_search(finding.culprits(), rank)) {
+        finding.add_more_silent(rank);
+      }
+    }
+  }
+}
+
+void NoteLimits(const flight::Lineup& lineup, proto::Report& report) {
+  const flight::Roster& roster = lineup.roster();
+  const auto note = [&](bool holds, const auto&... text) {
+    if (holds) report.add_unchecked(Printable(absl::StrCat(text...)));
+  };
+  const auto any = [&](auto test) { return absl::c_any_of(lineup.communicators(), test); };
+  note(lineup.communicators().empty(), "everything, since the dumps have no entries (is TORCH_FR_BUFFER_SIZE zero?)");
+  note(!roster.stale.empty(), "whether the dumps of ", RanksPhrase(roster.stale),
+       " are of this job, since they end over an hour before most others begin");
+  note(roster.left_out_gloo, "the Gloo dumps of ranks that have NCCL dumps too");
+  note(lineup.unpaired() > 0, "finished calls that the dumps do not show how to pair: ", lineup.unpaired());
+  note(any(std::mem_fn(&flight::Communicator::guessed)),
+       "members of Gloo's groups that have made no call in them, since the dumps list none");
+  note(any(std::mem_fn(&flight::Communicator::on_host)), "Gloo's sends and receives, which are not recorded");
+}
+
+void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& timeline) {
+  int64_t end_ns = 0;
+  for (const Dump& dump : lineup.roster().dumps) {
+    if (!dump.entries.empty()) end_ns = std::max(end_ns, dump.entries.back().time_ns);
+  }
+  timeline.ExpectRanks(lineup.roster().dumps.size());
+  for (const Dump& dump : lineup.roster().dumps) {
+    for (size_t i = dump.entries.size() - std::min(dump.entries.size(), timeline.room()); i < dump.entries.size(); ++i) {
+      const flight::Entry& entry = dump.entries[i];
+      const flight::Form& form = dump.forms[entry.form];
+      const flight::Communicator& communicator = *lineup.PlaceOf(dump, form).communicator;
+      proto::ShownCall call;
+      call.set_sequence(entry.sequence);
+      *call.mutable_signature() = events.SignatureOf(dump, entry);
+      if (static_cast<size_t>(form.peer) < communicator.members.size()) {
+        call.mutable_signature()->set_peer(communicator.members[form.peer]);
+      }
+      if (form.site != 0) *call.mutable_site() = dump.sites.at(form.site);
+      const auto start = static_cast<double>(entry.time_ns);
+      const std::string group = "group " + communicator.name;
+      timeline.AddCall(dump.rank, group, start, entry.duration_ms * 1e6, call);
+      if (entry.state != flight::Entry::kFinished) {
+        timeline.Add(dump.rank, group + ", pending", start, static_cast<double>(end_ns) + 1e6 - start, "pending: " + CallPhrase(call));
+      }
+    }
+  }
+}
+
+// The folder that has all the dumps.
+std::string NameOf(const flight::Roster& roster) {
+  std::error_code ignored;
+  std::filesystem::path folder = std::filesystem::absolute(roster.dumps.front().file, ignored).lexically_normal().parent_path();
+  for (const Dump& dump : roster.dumps) {
+    const std::string path = std::filesystem::absolute(dump.file, ignored).lexically_normal();
+    while (folder.has_relative_path() && !path.starts_with((folder / "").string())) folder = folder.parent_path();
+  }
+  return Printable(folder.filename().string());
+}
+
+}  // namespace
+
+absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline, const Progress& progress) {
+  absl::StatusOr<flight::Roster> roster = flight::Roster::Of(std::move(files.dumps));
+  if (!roster.ok()) return roster.status();
+  const flight::Lineup lineup(*roster);
+  const flight::Events events(lineup);
+
+  size_t rounds = 0, played = 0;
+  for (const Dump& dump : roster->dumps) rounds = std::max(rounds, dump.entries.size());
+  Inquest inquest;
+  events.Play([&](const proto::Batch& batch) {
+    progress("comparing calls", std::min(played++, rounds), rounds);
+    inquest.Take(batch);
+  });
+
+  proto::Report report = Conclude(inquest, events, *roster);
+  report.set_from_dumps(true);
+  report.set_job(NameOf(*roster));
+  report.set_ranks_seen(static_cast<int>(roster->dumps.size()));
+  NoteMissing(*roster, report);
+  if (!files.problems.empty()) report.add_unchecked(Printable(ListPhrase(files.problems)));
+  NoteLimits(lineup, report);
+  Explain(report);
+  if (timeline != nullptr) Draw(lineup, events, *timeline);
+  return report;
+}
+
+}  // namespace rankwatch

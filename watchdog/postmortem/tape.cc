@@ -1,0 +1,106 @@
+#include "watchdog/postmortem/tape.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "watchdog/postmortem/input_file.h"
+#include "watchdog/trace/format.h"
+
+namespace rankwatch {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The path of the trace's first segment without its extension, and this segment's number.
+std::pair<fs::path, int> SegmentOf(const fs::path& file) {
+  const std::string name = file.filename();
+  const fs::path stem = file.parent_path() / name.substr(0, name.rfind(trace::kExtension));
+  const std::string ending = stem.extension();
+  int number = 0;
+  const bool numbered = !ending.empty() && absl::SimpleAtoi(ending.substr(1), &number);
+  return numbered ? std::pair(fs::path(stem).replace_extension(), number) : std::pair(stem, 1);
+}
+
+}  // namespace
+
+absl::StatusOr<std::deque<Tape>> Tape::Open(const std::vector<fs::path>& files,
+                                            std::vector<std::string>& unreadable) {
+  std::multimap<std::pair<fs::path, int>, fs::path> segments;
+  for (const fs::path& file : files) segments.emplace(SegmentOf(file), file);
+  std::deque<Tape> tapes;
+  const fs::path* series = nullptr;
+  for (const auto& [segment, path] : segments) {
+    const absl::StatusOr<InputFile> file = InputFile::Open(path);
+    if (!file.ok()) return file.status();
+    if (series == nullptr || *series != segment.first) tapes.emplace_back();
+    series = &segment.first;
+    auto reader = trace::Reader::Open([file = *file, count = tapes.back().bytes_read_](char* buffer, size_t bytes) {
+      const size_t read = file(buffer, bytes);
+      *count += read;
+      return read;
+    });
+    if (reader.ok()) {
+      tapes.back().readers_.push_back(*std::move(reader));
+    } else if (absl::IsUnimplemented(reader.status()) || files.size() == 1) {
+      return absl::InvalidArgumentError(absl::StrCat("cannot use ", path.string(), ": ", reader.status().message()));
+    } else {
+      unreadable.push_back(path.filename());
+    }
+  }
+  for (Tape& tape : tapes) tape.Peek();
+  std::erase_if(tapes, [](const Tape& tape) { return tape.ahead_.empty() && !tape.hello_; });
+  return tapes;
+}
+
+bool Tape::Read() {
+  for (const size_t had = ahead_.size(); ahead_.size() == had;) {
+    if (readers_.empty()) return false;
+    trace::Reader& reader = readers_.front();
+    const size_t damaged = reader.damaged_bytes();
+    std::optional<proto::AgentMessage> message = reader.Next();
+    damaged_bytes_ += reader.damaged_bytes() - damaged;
+    in_doubt_ |= reader.damaged_bytes() > damaged || !message;
+    if (!message) {
+      readers_.pop_front();
+    } else if (message->has_batch()) {
+      Take(std::move(*message->mutable_batch()));
+    } else if (message->has_hello() && !hello_) {
+      hello_ = message->hello();
+    }
+  }
+  return true;
+}
+
+// A batch with events has the next number, and a heartbeat or a summary has the last one's.
+void Tape::Take(proto::Batch batch) {
+  const uint64_t number = batch.number();
+  const bool own_number = !batch.summary() && (!batch.events().empty() || batch.last());
+  if (batch.summary() && number_ == 0) {
+    starts_late_ = true;
+    in_doubt_ = false;
+  } else if (batch.summary() && (number <= number_ || in_doubt_)) {
+    // Its joins would come a second time.
+    batch.clear_events();
+    batch.set_summary(false);
+  }
+  bool gap = false;
+  if (number != 0) gap = std::exchange(in_doubt_, false) && number > number_ + own_number;
+  number_ = std::max(number_, number);
+  if (batch.events().empty() && !batch.last()) batch.clear_number();
+  ahead_.push_back({std::move(batch), gap});
+}
+
+bool Tape::GoesOn(uint64_t job_time_ns) {
+  const auto later = [&] {
+    return !ahead_.empty() && (ahead_.back().batch.job_time_ns() > job_time_ns || ahead_.back().batch.last());
+  };
+  while (!later()) {
+    if (!Read()) return false;
+  }
+  return true;
+}
+
+}  // namespace rankwatch

@@ -1,0 +1,19 @@
+#include "watchdog/report/html.h"
+
+#include "inja/inja.hpp"
+#include "watchdog/report/html_content.h"
+
+namespace rankwatch {
+
+std::string RenderHtml(const proto::Report& report) {
+  static constexpr std::string_view kTemplate =
+#include "watchdog/report/report_html.inc"
+      ;
+  inja::Environment environment;
+  environment.set_html_autoescape(true);
+  environment.set_trim_blocks(true);
+  environment.set_lstrip_blocks(true);
+  return environment.render(kTemplate, HtmlContent(report));
+}
+
+}  // namespace rankwatch
