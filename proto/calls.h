@@ -20,9 +20,9 @@ inline bool IsTransfer(const proto::Signature& signature) {
 inline bool Identical(const proto::Call& a, const proto::Call& b) {
   const auto fields = [](const proto::Call& call) {
     const proto::Signature& s = call.signature();
-    return std::tuple(s.operation(), s.data_type(), s.count(), s.sizes_unknown(), s.reduction(), s.peer(), call.key(),
-                      call.keys(), call.key_origin(), call.keys_remembered(), call.site(),
-                      call.step(), call.thread());
+    return std::tuple(s.operation(), s.data_type(), s.count(), s.sizes_unknown(), s.reduction(),
+                      s.peer(), call.key(), call.keys(), call.key_origin(), call.keys_remembered(),
+                      call.site(), call.step(), call.thread());
   };
   // Counts by peer mean something else for each rank, even when they are equal.
   return fields(a) == fields(b) && a.signature().send_counts().empty() &&

@@ -84,6 +84,11 @@ def test_rank_that_left_no_dump(analyze, left):
     assert "rank 2, with no dump" in result.report["unchecked"]
 
 
+def test_missing_dump_that_nobody_waits_for_is_a_warning(analyze):
+    result = analyze([None, *trained(world(3))[1:]])
+    assert (result.status, [each["summary"] for each in result.findings]) == (0, ["rank 0 left no dump"])
+
+
 def test_missing_dump_is_not_blamed_where_another_rank_explains_the_wait(analyze):
     analyze([None, *hung()[1:]]).error("STALL", [2])
 
@@ -181,7 +186,7 @@ def test_files_as_people_have_them(shell):
     for paths in (["my dumps"], sorted(shell.folder.glob("my dumps/*/*.*"))):
         result = shell.run("rankwatch", "analyze", *paths, "--out=out")
         result.error("STALL", [2])
-        assert result.report["unchecked"] == []
+        assert result.report["unchecked"] == ["calls that were not seen on every rank: 1"]
 
 
 @pytest.mark.parametrize("size", [4, 6])

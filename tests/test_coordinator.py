@@ -6,7 +6,7 @@ import stat
 
 import pytest
 
-from tests.harness import start_an_agent_per_rank, STOPPED, wait_until
+from tests.harness import STOPPED, start_an_agent_per_rank, wait_until
 
 
 def test_serves_jobs_in_turn_and_keeps_their_reports(shell, program, coordinator):

@@ -58,7 +58,7 @@ def test_draws_a_stall_with_its_stacks(shell, program, browser):
     result = shell.watch(program("scripted"), "all_reduce", "wait", "all_reduce", flags=flags, RELEASE="never")
     result.error("STALL", [1])
     browser.open(result.out / "report.html", width=360)
-    assert browser.texts(".box b") == ["ranks 0, 2", "rank 1"]
+    assert browser.texts(".box b") == ["rank 1", "ranks 0, 2"]
     assert browser.texts(".box.culprit b") == ["rank 1"]
     assert len(browser.texts(".drawing path")) == 1
     assert "SleepUntilReleased" in browser.texts(".stacks")[0]

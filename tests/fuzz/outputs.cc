@@ -19,7 +19,8 @@ void CheckOutputs(const proto::Report& report, const Timeline& timeline) {
   CHECK_LT(page.size(), 5'000'000U);
   for (const std::string& text :
        {page, RenderText(report, Colour::kOff), RenderMarkdown(report), timeline.Json(report)}) {
-    CHECK(absl::c_none_of(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\n'; })) << text;
+    CHECK(absl::c_none_of(text, [](char c) { return absl::ascii_iscntrl(c) && c != '\n'; }))
+        << text;
   }
   ++accepted;
 }

@@ -6,7 +6,8 @@
 
 namespace rankwatch::fuzz {
 
-// Renders the report in every form, and checks that none lets a control character or markup through.
+// Renders the report in every form, and checks that none lets a control character or markup
+// through.
 void CheckOutputs(const proto::Report& report, const Timeline& timeline);
 
 }  // namespace rankwatch::fuzz

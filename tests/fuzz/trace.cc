@@ -43,7 +43,9 @@ std::string Mended(std::string_view file) {
     payload.remove_prefix(kNumberBytes);
     const uint32_t numbers[] = {static_cast<uint32_t>(payload.size()),
                                 static_cast<uint32_t>(absl::ComputeCrc32c(payload))};
-    mended.append(trace::kFrameMarker).append(reinterpret_cast<const char*>(numbers), sizeof numbers).append(payload);
+    mended.append(trace::kFrameMarker)
+        .append(reinterpret_cast<const char*>(numbers), sizeof numbers)
+        .append(payload);
   }
   return mended;
 }

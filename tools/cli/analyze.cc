@@ -51,9 +51,11 @@ absl::StatusOr<proto::Report> MakeReport(const Options& options, Timeline* timel
 int Analyze(const Options& options) {
   AllowAllDescriptors();
   Timeline timeline;
-  const absl::StatusOr<proto::Report> report = MakeReport(options, options.timeline.empty() ? nullptr : &timeline);
+  const absl::StatusOr<proto::Report> report =
+      MakeReport(options, options.timeline.empty() ? nullptr : &timeline);
   if (!report.ok()) return Refuse(report.status().message());
-  const std::string text = options.markdown ? RenderMarkdown(*report) : RenderText(*report, ColourFor(STDOUT_FILENO));
+  const std::string text =
+      options.markdown ? RenderMarkdown(*report) : RenderText(*report, ColourFor(STDOUT_FILENO));
   std::fputs(text.c_str(), stdout);
   std::fflush(stdout);
   absl::Status status;
@@ -61,7 +63,8 @@ int Analyze(const Options& options) {
     status = KeepEarlierReport(options.out);
     if (status.ok()) status = WriteReportFiles(*report, options.out);
   }
-  if (!options.timeline.empty()) status.Update(ReplaceFile(options.timeline, timeline.Json(*report)));
+  if (!options.timeline.empty())
+    status.Update(ReplaceFile(options.timeline, timeline.Json(*report)));
   if (!status.ok()) return Refuse(status.message());
   return HasError(*report) ? kFoundError : 0;
 }
@@ -70,11 +73,17 @@ int Analyze(const Options& options) {
 
 void AddAnalyze(CLI::App& app, int& status) {
   const auto options = std::make_shared<Options>();
-  CLI::App& command = *app.add_subcommand("analyze", "Explain a dead job from its traces or its Flight Recorder dumps");
+  CLI::App& command = *app.add_subcommand(
+      "analyze", "Explain a dead job from its traces or its Flight Recorder dumps");
   command.footer("Example: rankwatch analyze /scratch/nccl-dumps --out=report");
-  command.add_option("path", options->paths, "Files, folders of them, or a run's --out")->required();
-  command.add_option("--out", options->out, "Where to write report.html and the other report files")->type_name("DIR");
-  command.add_option("--timeline", options->timeline, "Where to write a timeline for ui.perfetto.dev")->type_name("FILE");
+  command.add_option("path", options->paths, "Files, folders of them, or a run's --out")
+      ->required();
+  command
+      .add_option("--out", options->out, "Where to write report.html and the other report files")
+      ->type_name("DIR");
+  command
+      .add_option("--timeline", options->timeline, "Where to write a timeline for ui.perfetto.dev")
+      ->type_name("FILE");
   command.add_flag("--markdown", options->markdown, "Print Markdown, to paste into an issue");
   command.callback([options, &status] { status = Analyze(*options); });
 }

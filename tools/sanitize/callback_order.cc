@@ -31,7 +31,8 @@ grpc_call_error grpc_call_start_batch(grpc_call* call, const grpc_op* ops, size_
       reinterpret_cast<decltype(&grpc_call_start_batch)>(dlsym(RTLD_NEXT, __func__));
   // Any other tag starts with a pointer to its virtual functions.
   if (auto* functor = static_cast<grpc_completion_queue_functor*>(tag)) {
-    if (functor->functor_run == RunWithSuccess) functor->functor_run = AcquireAndRun<RunWithSuccess>;
+    if (functor->functor_run == RunWithSuccess)
+      functor->functor_run = AcquireAndRun<RunWithSuccess>;
     if (functor->functor_run == RunWithStatus) functor->functor_run = AcquireAndRun<RunWithStatus>;
     __tsan_release(tag);
   }

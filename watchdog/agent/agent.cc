@@ -336,10 +336,10 @@ void Agent::Finish() {
   if (uplink_.overflowed()) unchecked_.emplace("calls that did not fit in the agent's backlog");
   if (!have_last_verdict_) {
     unchecked_.emplace(uplink_.state() == Uplink::State::kUp
-                              ? "the last calls, since the coordinator did not answer"
-                          : uplink_.state() == Uplink::State::kDown
-                              ? "every call after contact with the coordinator was lost"
-                              : "every call after the coordinator refused this agent");
+                           ? "the last calls, since the coordinator did not answer"
+                       : uplink_.state() == Uplink::State::kDown
+                           ? "every call after contact with the coordinator was lost"
+                           : "every call after the coordinator refused this agent");
   }
   // A launcher that gives up after a rank's death leaves that rank's workers behind.
   if (!stopped_ && command_.status().value_or(0) != 0 && !told_to_end_ &&

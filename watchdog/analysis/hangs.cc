@@ -127,8 +127,9 @@ bool Hangs::CheckCycle(const WaitGraph& graph, absl::Time now) {
 
 bool Hangs::CheckChain(const WaitGraph& graph, absl::Time now) {
   const auto lasting = [&](absl::Duration time) {
-    return graph.Where(
-        [&](const Edge& edge) { return (edge.for_peer() || edge.overtaken()) && Idle(edge, now) >= time; });
+    return graph.Where([&](const Edge& edge) {
+      return (edge.for_peer() || edge.overtaken()) && Idle(edge, now) >= time;
+    });
   };
   const Edges roots = lasting(patience());
   if (roots.empty()) return false;

@@ -46,9 +46,9 @@ const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
   const auto precedes = [&](const AwaitedCall& listed) { return Precedes(listed, call, rank); };
   for (const StandingWait& standing : life.waits) {
     const proto::Wait& wait = standing.wait;
-    const bool cut_off =
-        wait.state() == proto::Wait::QUEUED || wait.state() == proto::Wait::OVERTAKEN ||
-        (life.exit && wait.state() == proto::Wait::RUNNING);
+    const bool cut_off = wait.state() == proto::Wait::QUEUED ||
+                         wait.state() == proto::Wait::OVERTAKEN ||
+                         (life.exit && wait.state() == proto::Wait::RUNNING);
     if (absl::c_any_of(wait.behind(), precedes) ||
         (cut_off && absl::c_any_of(wait.calls(), precedes))) {
       return &standing;
@@ -222,7 +222,8 @@ void WaitGraph::Show(const Edges& edges, proto::Finding& finding) const {
     });
   }
   std::ranges::stable_sort(ordered, {}, [&](const Edge* edge) {
-    return std::tuple(!edge->overtaken(), remote.at(edge->need), job_.processes.GlobalRank(edge->who));
+    return std::tuple(!edge->overtaken(), remote.at(edge->need),
+                      job_.processes.GlobalRank(edge->who));
   });
   std::map<std::tuple<const Need*, uint64_t>, proto::ShownWait*> alike;
   for (const Edge* edge : ordered) {

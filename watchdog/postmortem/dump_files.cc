@@ -31,7 +31,8 @@ absl::Status TooLarge() {
       absl::StrCat("it is larger than the limit of ", DumpFiles::kMaxBytes >> 20, " MB"));
 }
 
-absl::StatusOr<flight::Dump> ReadOne(const fs::path& path, std::string& bytes, flight::Scratch& scratch) try {
+absl::StatusOr<flight::Dump> ReadOne(const fs::path& path, std::string& bytes,
+                                     flight::Scratch& scratch) try {
   std::error_code error;
   if (fs::file_size(path, error) > DumpFiles::kMaxBytes && !error) return TooLarge();
   const absl::StatusOr<InputFile> file = InputFile::Open(path);
@@ -49,7 +50,8 @@ absl::StatusOr<flight::Dump> ReadOne(const fs::path& path, std::string& bytes, f
   return absl::ResourceExhaustedError("it needs more memory than there is");
 }
 
-std::vector<absl::StatusOr<flight::Dump>> ReadAll(const std::vector<fs::path>& paths, const Progress& progress) {
+std::vector<absl::StatusOr<flight::Dump>> ReadAll(const std::vector<fs::path>& paths,
+                                                  const Progress& progress) {
   std::vector<absl::StatusOr<flight::Dump>> results(paths.size());
   std::atomic<size_t> next = 0;
   const auto work = [&](bool tells) {
@@ -62,7 +64,8 @@ std::vector<absl::StatusOr<flight::Dump>> ReadAll(const std::vector<fs::path>& p
   };
   {
     std::vector<std::jthread> helpers;
-    const size_t threads = std::min<size_t>({std::thread::hardware_concurrency(), kMaxThreads, paths.size() / 8});
+    const size_t threads =
+        std::min<size_t>({std::thread::hardware_concurrency(), kMaxThreads, paths.size() / 8});
     while (helpers.size() + 1 < threads) helpers.emplace_back(work, false);
     work(true);
   }
@@ -90,12 +93,16 @@ absl::StatusOr<DumpFiles> DumpFiles::Read(const Inputs& inputs, const Progress& 
   }
   for (const fs::path& path : inputs.others) {
     std::error_code error;
-    failures.emplace_back(path, absl::NotFoundError(fs::is_empty(path, error) ? "it is empty"
-                                                    : InputFile::Open(path).ok() ? "it is not a rankwatch trace or a Flight Recorder dump" : "it cannot be opened"));
+    failures.emplace_back(
+        path, absl::NotFoundError(fs::is_empty(path, error) ? "it is empty"
+                                  : InputFile::Open(path).ok()
+                                      ? "it is not a rankwatch trace or a Flight Recorder dump"
+                                      : "it cannot be opened"));
   }
   for (const auto& [path, why] : failures) {
     const bool harmless = absl::IsNotFound(why) || absl::IsDataLoss(why);
-    if (files.dumps.empty() ? !absl::IsNotFound(why) || failures.size() == 1 : !harmless && patterns.contains(Pattern(path))) {
+    if (files.dumps.empty() ? !absl::IsNotFound(why) || failures.size() == 1
+                            : !harmless && patterns.contains(Pattern(path))) {
       return Refusal(path, why);
     }
     if (patterns.contains(Pattern(path))) {
@@ -103,7 +110,8 @@ absl::StatusOr<DumpFiles> DumpFiles::Read(const Inputs& inputs, const Progress& 
     }
   }
   if (files.dumps.empty()) {
-    return absl::NotFoundError(absl::StrCat("found no trace (.rwtrace) and no Flight Recorder dump among ", failures.size(), " files"));
+    return absl::NotFoundError(absl::StrCat(
+        "found no trace (.rwtrace) and no Flight Recorder dump among ", failures.size(), " files"));
   }
   return files;
 }

@@ -45,7 +45,8 @@ bool Finds(const proto::Report& report, Finding::Kind kind) {
   return !report.findings().empty() && report.findings(0).kind() == kind;
 }
 
-proto::Report Conclude(Inquest& inquest, const flight::Events& events, const flight::Roster& roster) {
+proto::Report Conclude(Inquest& inquest, const flight::Events& events,
+                       const flight::Roster& roster) {
   proto::Report report = inquest.After(events.Waits(/*heads_only=*/false));
   auto places = inquest.Locate().places();
   for (proto::Place& place : places) {
@@ -54,7 +55,8 @@ proto::Report Conclude(Inquest& inquest, const flight::Events& events, const fli
   }
   // A dump may be missing only because it was not copied, so that is the last explanation tried.
   const bool few = roster.missing.size() <= std::max(kMaxBlamedForAbsence, roster.dumps.size());
-  if (!roster.missing.empty() && few && (report.findings().empty() || Finds(report, Finding::STUCK_COLLECTIVE))) {
+  if (!roster.missing.empty() && few &&
+      (report.findings().empty() || Finds(report, Finding::STUCK_COLLECTIVE))) {
     report = inquest.After(events.MissingRanks());
   }
   // A call that a rank has left pending and gone past may close a cycle that is none.
@@ -70,11 +72,13 @@ proto::Report Conclude(Inquest& inquest, const flight::Events& events, const fli
 void NoteMissing(const flight::Roster& roster, proto::Report& report) {
   if (roster.missing.empty()) return;
   report.add_unchecked(absl::StrCat(RanksPhrase(roster.missing), ", with no dump"));
-  if (report.findings().empty()) *report.add_findings() = NewFinding(Finding::LOST_CONTACT, Finding::WARNING);
+  if (report.findings().empty())
+    *report.add_findings() = NewFinding(Finding::LOST_CONTACT, Finding::WARNING);
   for (Finding& finding : *report.mutable_findings()) {
     finding.set_settled(true);
     for (const int rank : roster.missing) {
-      if (finding.kind() == Finding::LOST_CONTACT || absl::c_binary_search(finding.culprits(), rank)) {
+      if (finding.kind() == Finding::LOST_CONTACT ||
+          absl::c_binary_search(finding.culprits(), rank)) {
         finding.add_more_silent(rank);
       }
     }
@@ -87,14 +91,17 @@ void NoteLimits(const flight::Lineup& lineup, proto::Report& report) {
     if (holds) report.add_unchecked(Printable(absl::StrCat(text...)));
   };
   const auto any = [&](auto test) { return absl::c_any_of(lineup.communicators(), test); };
-  note(lineup.communicators().empty(), "everything, since the dumps have no entries (is TORCH_FR_BUFFER_SIZE zero?)");
+  note(lineup.communicators().empty(),
+       "everything, since the dumps have no entries (is TORCH_FR_BUFFER_SIZE zero?)");
   note(!roster.stale.empty(), "whether the dumps of ", RanksPhrase(roster.stale),
        " are of this job, since they end over an hour before most others begin");
   note(roster.left_out_gloo, "the Gloo dumps of ranks that have NCCL dumps too");
-  note(lineup.unpaired() > 0, "finished calls that the dumps do not show how to pair: ", lineup.unpaired());
+  note(lineup.unpaired() > 0,
+       "finished calls that the dumps do not show how to pair: ", lineup.unpaired());
   note(any(std::mem_fn(&flight::Communicator::guessed)),
        "members of Gloo's groups that have made no call in them, since the dumps list none");
-  note(any(std::mem_fn(&flight::Communicator::on_host)), "Gloo's sends and receives, which are not recorded");
+  note(any(std::mem_fn(&flight::Communicator::on_host)),
+       "Gloo's sends and receives, which are not recorded");
 }
 
 void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& timeline) {
@@ -104,7 +111,8 @@ void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& 
   }
   timeline.ExpectRanks(lineup.roster().dumps.size());
   for (const Dump& dump : lineup.roster().dumps) {
-    for (size_t i = dump.entries.size() - std::min(dump.entries.size(), timeline.room()); i < dump.entries.size(); ++i) {
+    for (size_t i = dump.entries.size() - std::min(dump.entries.size(), timeline.room());
+         i < dump.entries.size(); ++i) {
       const flight::Entry& entry = dump.entries[i];
       const flight::Form& form = dump.forms[entry.form];
       const flight::Communicator& communicator = *lineup.PlaceOf(dump, form).communicator;
@@ -119,7 +127,8 @@ void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& 
       const std::string group = "group " + communicator.name;
       timeline.AddCall(dump.rank, group, start, entry.duration_ms * 1e6, call);
       if (entry.state != flight::Entry::kFinished) {
-        timeline.Add(dump.rank, group + ", pending", start, static_cast<double>(end_ns) + 1e6 - start, "pending: " + CallPhrase(call));
+        timeline.Add(dump.rank, group + ", pending", start,
+                     static_cast<double>(end_ns) + 1e6 - start, "pending: " + CallPhrase(call));
       }
     }
   }
@@ -128,17 +137,21 @@ void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& 
 // The folder that has all the dumps.
 std::string NameOf(const flight::Roster& roster) {
   std::error_code ignored;
-  std::filesystem::path folder = std::filesystem::absolute(roster.dumps.front().file, ignored).lexically_normal().parent_path();
+  std::filesystem::path folder = std::filesystem::absolute(roster.dumps.front().file, ignored)
+                                     .lexically_normal()
+                                     .parent_path();
   for (const Dump& dump : roster.dumps) {
     const std::string path = std::filesystem::absolute(dump.file, ignored).lexically_normal();
-    while (folder.has_relative_path() && !path.starts_with((folder / "").string())) folder = folder.parent_path();
+    while (folder.has_relative_path() && !path.starts_with((folder / "").string()))
+      folder = folder.parent_path();
   }
   return Printable(folder.filename().string());
 }
 
 }  // namespace
 
-absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline, const Progress& progress) {
+absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline,
+                                            const Progress& progress) {
   absl::StatusOr<flight::Roster> roster = flight::Roster::Of(std::move(files.dumps));
   if (!roster.ok()) return roster.status();
   const flight::Lineup lineup(*roster);

@@ -10,7 +10,8 @@
 namespace rankwatch {
 
 // Puts one job's Flight Recorder dumps through the analysis. `timeline` may be null.
-absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline, const Progress& progress);
+absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline,
+                                            const Progress& progress);
 
 }  // namespace rankwatch
 

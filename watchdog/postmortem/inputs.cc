@@ -18,7 +18,8 @@ constexpr size_t kStartBytes = 256;
 // Pipes and devices are left alone, since opening one may never return.
 absl::Status List(const fs::path& folder, std::set<fs::path>& files) {
   std::error_code error, ignored;
-  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, error);
+  fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied,
+                                         error);
   for (; !error && entry != fs::recursive_directory_iterator(); entry.increment(error)) {
     const fs::path& path = entry->path();
     if (path.filename() == "previous" && fs::is_directory(path.parent_path() / "trace", ignored)) {
@@ -50,9 +51,12 @@ absl::StatusOr<Inputs> Inputs::Find(const std::vector<std::string>& paths) {
   for (const fs::path& path : files) {
     std::string start;
     if (const auto file = InputFile::Open(path); file.ok()) file->ReadUpTo(kStartBytes, start);
-    const bool is_trace =
-        start.starts_with(trace::kMagic) || absl::StrContains(path.filename().string(), trace::kExtension);
-    (is_trace ? inputs.traces : flight::MayBeDump(start) ? inputs.dumps : inputs.others).push_back(path);
+    const bool is_trace = start.starts_with(trace::kMagic) ||
+                          absl::StrContains(path.filename().string(), trace::kExtension);
+    (is_trace                   ? inputs.traces
+     : flight::MayBeDump(start) ? inputs.dumps
+                                : inputs.others)
+        .push_back(path);
   }
   return inputs;
 }

@@ -15,7 +15,7 @@ struct Inputs {
   static absl::StatusOr<Inputs> Find(const std::vector<std::string>& paths);
 
   std::vector<std::filesystem::path> traces;
-  std::vector<std::filesystem::path> dumps;   // Pickles and JSON, which may yet be something else.
+  std::vector<std::filesystem::path> dumps;  // Pickles and JSON, which may yet be something else.
   std::vector<std::filesystem::path> others;
 };
 

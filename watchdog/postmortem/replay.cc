@@ -24,7 +24,7 @@ namespace {
 
 using proto::Contact;
 
-constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
+constexpr absl::Duration kHeartbeat = absl::Milliseconds(100), kCatchUpTime = absl::Seconds(1);
 
 // The traces of agents that were killed together end within this time of each other.
 constexpr uint64_t kTogetherNs = 2'500'000'000;
@@ -86,17 +86,20 @@ class Replayer {
     const proto::JobStatus status = job_.Status(&request);
     proto::Report report = status.report();
     std::map<Player::State, std::set<std::string>> hosts;
-    for (const Player& player : players_) hosts[player.state].insert(player.host.empty() ? "an agent" : player.host);
+    for (const Player& player : players_)
+      hosts[player.state].insert(player.host.empty() ? "an agent" : player.host);
     const auto note = [&](Player::State state, std::string_view before, std::string_view after) {
       if (!hosts.contains(state)) return;
       const std::vector<std::string> names(hosts[state].begin(), hosts[state].end());
       report.add_unchecked(Printable(absl::StrCat(before, ListPhrase(names), after)));
     };
-    note(Player::kKilled, "what followed the end of the trace of ", ", whose agent was killed or whose file is cut off");
+    note(Player::kKilled, "what followed the end of the trace of ",
+         ", whose agent was killed or whose file is cut off");
     note(Player::kCutOff, "the later calls of ", ", whose trace ends before the others");
     if (hosts.contains(Player::kKilled)) *report.mutable_places() = status.whereabouts().places();
     if (most_agents_ > players_.size()) {
-      report.add_unchecked(absl::StrCat("agents whose traces are missing: ", most_agents_ - players_.size()));
+      report.add_unchecked(
+          absl::StrCat("agents whose traces are missing: ", most_agents_ - players_.size()));
     }
     return report;
   }
@@ -108,10 +111,26 @@ class Replayer {
       beat_ = std::min(until, beat_ + std::max(kHeartbeat, (beat_ - from) / 100));
       now_ = std::max(now_, beat_);
       for (Player& player : players_) {
-        if (player.state != Player::kNotStarted && player.state != Player::kEnded) job_.Add(player, {}, now_);
+        if (player.state != Player::kNotStarted && player.state != Player::kEnded)
+          job_.Add(player, {}, now_);
       }
     }
     now_ = std::max(now_, until);
+  }
+
+  // The live analysis looked at its waits at other moments, so it may have stopped the job just
+  // before this one has come to the same verdict.
+  void CatchUp() {
+    if (std::exchange(caught_up_, true)) return;
+    const auto fatal = [](const proto::Finding& finding) {
+      return finding.severity() == proto::Finding::ERROR && finding.settled() &&
+             !finding.resolved();
+    };
+    const proto::StatusRequest request;
+    for (const absl::Time until = now_ + kCatchUpTime;
+         now_ < until && absl::c_none_of(job_.Status(&request).report().findings(), fatal);) {
+      PassTime(now_ + kHeartbeat);
+    }
   }
 
   void Take(Player& player, const Tape::Item& item) {
@@ -125,14 +144,17 @@ class Replayer {
       Tell(player, [](proto::Event& event) { event.mutable_waits(); });
     }
     for (const proto::Event& event : batch.events()) {
+      if (event.has_ending() && event.ending().kind() == proto::Ending::STOPPED) CatchUp();
       if (event.has_started()) player.host = event.started().host();
       if (event.has_started() || event.has_join()) player.processes.insert(event.process());
       if (event.has_exited()) player.processes.erase(event.process());
     }
     if (batch.agents() != 0) CountAgents(player, std::min<uint32_t>(batch.agents(), INT32_MAX));
-    if (job_.Add(player, batch, now_) && timeline_) timeline_->Add(batch, static_cast<double>(absl::ToUnixNanos(now_)));
+    if (job_.Add(player, batch, now_) && timeline_)
+      timeline_->Add(batch, static_cast<double>(absl::ToUnixNanos(now_)));
     // Before version 2, no batch said that it was the last.
-    if (batch.last() || player.tape.hello().value_or(proto::Hello()).agent() == 0) ended_.insert(&player);
+    if (batch.last() || player.tape.hello().value_or(proto::Hello()).agent() == 0)
+      ended_.insert(&player);
   }
 
   // A trace that was cut off and an agent that died look alike, but for what the others were told.
@@ -155,11 +177,13 @@ class Replayer {
       return;
     }
     const uint64_t soon = absl::ToUnixNanos(now_) + kTogetherNs;
-    const bool others_go_on = absl::c_any_of(players_, [&](const Player& other) { return other.tape.GoesOn(soon); });
+    const bool others_go_on =
+        absl::c_any_of(players_, [&](const Player& other) { return other.tape.GoesOn(soon); });
     player.state = others_go_on ? Player::kCutOff : Player::kKilled;
     if (!others_go_on) return;
     cut_off_.push_back(&player);
-    Tell(player, [](proto::Event& event) { event.mutable_contact()->set_state(Contact::RELEASED); });
+    Tell(player,
+         [](proto::Event& event) { event.mutable_contact()->set_state(Contact::RELEASED); });
   }
 
   // Adds an event for each of the agent's processes.
@@ -180,6 +204,7 @@ class Replayer {
   std::set<const Player*> ended_;
   std::vector<Player*> cut_off_;
   size_t most_agents_ = 0;
+  bool caught_up_ = false;
 };
 
 std::string NameOf(const proto::Hello& hello) {
@@ -189,8 +214,8 @@ std::string NameOf(const proto::Hello& hello) {
 
 }  // namespace
 
-absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& traces, Timeline* timeline,
-                                     const Progress& progress) {
+absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& traces,
+                                     Timeline* timeline, const Progress& progress) {
   std::vector<std::string> unreadable;
   absl::StatusOr<std::deque<Tape>> tapes = Tape::Open(traces, unreadable);
   if (!tapes.ok()) return tapes.status();
@@ -198,15 +223,17 @@ absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& t
   std::optional<proto::Hello> hello;
   for (const Tape& tape : *tapes) {
     if (hello && tape.hello() && NameOf(*hello) != NameOf(*tape.hello())) {
-      return absl::InvalidArgumentError(absl::StrCat("these are traces of two jobs, ", NameOf(*hello), " and ",
-                                                     NameOf(*tape.hello()), ". Name the files of one job only"));
+      return absl::InvalidArgumentError(absl::StrCat("these are traces of two jobs, ",
+                                                     NameOf(*hello), " and ", NameOf(*tape.hello()),
+                                                     ". Name the files of one job only"));
     }
     if (tape.hello()) hello = tape.hello();
   }
   // A copy of a trace is not another agent.
   std::set<uint64_t> agents;
   std::erase_if(*tapes, [&](const Tape& tape) {
-    return tape.hello() && tape.hello()->agent() != 0 && !agents.insert(tape.hello()->agent()).second;
+    return tape.hello() && tape.hello()->agent() != 0 &&
+           !agents.insert(tape.hello()->agent()).second;
   });
 
   size_t total_bytes = 0, batches = 0;
@@ -215,18 +242,22 @@ absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& t
     total_bytes += std::filesystem::file_size(path, error);
   }
   const auto sum = [&](size_t (Tape::*bytes)() const) {
-    return absl::c_accumulate(*tapes, size_t{0}, [&](size_t so_far, const Tape& tape) { return so_far + (tape.*bytes)(); });
+    return absl::c_accumulate(*tapes, size_t{0}, [&](size_t so_far, const Tape& tape) {
+      return so_far + (tape.*bytes)();
+    });
   };
   Replayer replayer(*tapes, hello.value_or(proto::Hello()), timeline);
   replayer.Play([&] {
-    if (++batches % (64 * tapes->size()) == 0) progress("replaying traces", std::min(sum(&Tape::bytes_read), total_bytes), total_bytes);
+    if (++batches % (64 * tapes->size()) == 0)
+      progress("replaying traces", std::min(sum(&Tape::bytes_read), total_bytes), total_bytes);
   });
 
   proto::Report report = replayer.Report();
   if (const size_t damaged = sum(&Tape::damaged_bytes); damaged > 0) {
     report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged));
   }
-  if (!unreadable.empty()) report.add_unchecked(Printable("files that are not traces: " + ListPhrase(unreadable)));
+  if (!unreadable.empty())
+    report.add_unchecked(Printable("files that are not traces: " + ListPhrase(unreadable)));
   if (absl::c_any_of(*tapes, std::mem_fn(&Tape::starts_late))) {
     report.add_unchecked("the start of the job, which the trace no longer holds");
   }

@@ -13,8 +13,8 @@ namespace rankwatch {
 
 // Plays one job's traces to a coordinator's Job, as their agents did, and returns its report.
 // `timeline` may be null.
-absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& traces, Timeline* timeline,
-                                     const Progress& progress);
+absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& traces,
+                                     Timeline* timeline, const Progress& progress);
 
 }  // namespace rankwatch
 

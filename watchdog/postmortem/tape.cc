@@ -37,15 +37,17 @@ absl::StatusOr<std::deque<Tape>> Tape::Open(const std::vector<fs::path>& files,
     if (!file.ok()) return file.status();
     if (series == nullptr || *series != segment.first) tapes.emplace_back();
     series = &segment.first;
-    auto reader = trace::Reader::Open([file = *file, count = tapes.back().bytes_read_](char* buffer, size_t bytes) {
-      const size_t read = file(buffer, bytes);
-      *count += read;
-      return read;
-    });
+    auto reader = trace::Reader::Open(
+        [file = *file, count = tapes.back().bytes_read_](char* buffer, size_t bytes) {
+          const size_t read = file(buffer, bytes);
+          *count += read;
+          return read;
+        });
     if (reader.ok()) {
       tapes.back().readers_.push_back(*std::move(reader));
     } else if (absl::IsUnimplemented(reader.status()) || files.size() == 1) {
-      return absl::InvalidArgumentError(absl::StrCat("cannot use ", path.string(), ": ", reader.status().message()));
+      return absl::InvalidArgumentError(
+          absl::StrCat("cannot use ", path.string(), ": ", reader.status().message()));
     } else {
       unreadable.push_back(path.filename());
     }
@@ -95,7 +97,8 @@ void Tape::Take(proto::Batch batch) {
 
 bool Tape::GoesOn(uint64_t job_time_ns) {
   const auto later = [&] {
-    return !ahead_.empty() && (ahead_.back().batch.job_time_ns() > job_time_ns || ahead_.back().batch.last());
+    return !ahead_.empty() &&
+           (ahead_.back().batch.job_time_ns() > job_time_ns || ahead_.back().batch.last());
   };
   while (!later()) {
     if (!Read()) return false;

@@ -12,7 +12,8 @@
 
 namespace rankwatch {
 
-void Timeline::Add(int rank, std::string_view track, double start_ns, double length_ns, std::string name) {
+void Timeline::Add(int rank, std::string_view track, double start_ns, double length_ns,
+                   std::string name) {
   Rank& own = ranks_[rank];
   ExpectRanks(ranks_.size());
   auto known = own.tracks.find(track);
@@ -35,22 +36,33 @@ std::string Timeline::Json(const proto::Report& report) const {
     for (const Event& event : own.events) first = std::min(first, event.start_ns);
   }
   std::string text = R"({"displayTimeUnit":"ms","traceEvents":[)";
-  const auto add = [&](const json& event) { absl::StrAppend(&text, text.ends_with('[') ? "\n" : ",\n", event.dump()); };
+  const auto add = [&](const json& event) {
+    absl::StrAppend(&text, text.ends_with('[') ? "\n" : ",\n", event.dump());
+  };
   // Perfetto takes process and thread zero for the kernel's idle task, and threads' ids as unique.
   int threads = 0;
   for (const auto& [rank, own] : ranks_) {
     const int64_t pid = int64_t{rank} + 1;
-    const int base = std::exchange(threads, threads + static_cast<int>(own.tracks.size())) + (1 << 21);
+    const int base =
+        std::exchange(threads, threads + static_cast<int>(own.tracks.size())) + (1 << 21);
     const auto name = [&](std::string_view what, int track, const std::string& value) {
-      add({{"ph", "M"}, {"name", what}, {"pid", pid}, {"tid", base + track}, {"args", {{"name", value}}}});
+      add({{"ph", "M"},
+           {"name", what},
+           {"pid", pid},
+           {"tid", base + track},
+           {"args", {{"name", value}}}});
     };
     name("process_name", 1, absl::StrCat("rank ", rank));
     for (const auto& [track, id] : own.tracks) name("thread_name", id, Printable(track));
     const auto microseconds = [](double ns) { return std::round(ns) / 1e3; };
     double last = first;
     for (const Event& event : own.events) {
-      json shown = {{"name", Printable(event.name)}, {"pid", pid}, {"tid", base + event.track}, {"ts", microseconds(event.start_ns - first)}};
-      shown.update(event.length_ns > 0 ? json{{"ph", "X"}, {"dur", microseconds(event.length_ns)}} : json{{"ph", "i"}, {"s", "t"}});
+      json shown = {{"name", Printable(event.name)},
+                    {"pid", pid},
+                    {"tid", base + event.track},
+                    {"ts", microseconds(event.start_ns - first)}};
+      shown.update(event.length_ns > 0 ? json{{"ph", "X"}, {"dur", microseconds(event.length_ns)}}
+                                       : json{{"ph", "i"}, {"s", "t"}});
       if (event.number != 0) shown["args"]["number"] = event.number;
       if (!event.site.empty()) shown["args"]["site"] = Printable(event.site);
       add(shown);
@@ -58,8 +70,13 @@ std::string Timeline::Json(const proto::Report& report) const {
     }
     for (const proto::Finding& finding : report.findings()) {
       if (!absl::c_binary_search(finding.culprits(), rank)) continue;
-      add({{"ph", "i"}, {"s", "p"}, {"pid", pid}, {"tid", base + 1}, {"ts", microseconds(last - first)},
-           {"name", proto::Finding::Kind_Name(finding.kind())}, {"args", {{"summary", Printable(finding.summary())}}}});
+      add({{"ph", "i"},
+           {"s", "p"},
+           {"pid", pid},
+           {"tid", base + 1},
+           {"ts", microseconds(last - first)},
+           {"name", proto::Finding::Kind_Name(finding.kind())},
+           {"args", {{"summary", Printable(finding.summary())}}}});
     }
   }
   return text + "\n]}\n";

@@ -18,12 +18,15 @@ class Timeline {
  public:
   static constexpr size_t kMaxEvents = 500'000;
 
-  void ExpectRanks(size_t ranks) { room_ = std::min(room_, std::max<size_t>(kMaxEvents / std::max<size_t>(ranks, 1), 8)); }
+  void ExpectRanks(size_t ranks) {
+    room_ = std::min(room_, std::max<size_t>(kMaxEvents / std::max<size_t>(ranks, 1), 8));
+  }
   size_t room() const { return room_; }
 
   // An event of no length is an instant.
   void Add(int rank, std::string_view track, double start_ns, double length_ns, std::string name);
-  void AddCall(int rank, std::string_view track, double start_ns, double length_ns, const proto::ShownCall& call);
+  void AddCall(int rank, std::string_view track, double start_ns, double length_ns,
+               const proto::ShownCall& call);
 
   // In Chrome's trace event format, with the report's findings on their culprits.
   std::string Json(const proto::Report& report) const;

@@ -32,12 +32,15 @@ void TraceTimeline::Add(const proto::Batch& batch, double now_ns) {
       processes_.Join(process, event.join());
       timeline_.ExpectRanks(processes_.world_size());
       if (event.join().communicator() == 0) continue;
-      Seen& seen = communicators_.try_emplace(event.join().communicator(), communicators_.size() + 1).first->second;
+      Seen& seen =
+          communicators_.try_emplace(event.join().communicator(), communicators_.size() + 1)
+              .first->second;
       seen.joined[event.join().rank()] = {process, event.join().local_rank()};
     }
     if (event.has_exited() || (event.has_mark() && event.mark().kind() == proto::Mark::STEP)) {
       End(process, kStep, when);
-      if (event.has_mark()) open_[process][kStep] = {when, "steps", absl::StrCat("step ", event.mark().step())};
+      if (event.has_mark())
+        open_[process][kStep] = {when, "steps", absl::StrCat("step ", event.mark().step())};
     }
     if (event.has_exited()) {
       AddWaits(process, {}, when);
@@ -60,19 +63,22 @@ void TraceTimeline::AddCall(const Event& callers, const proto::Call& call, doubl
   };
   const proto::ShownCall shown = ShowCall(call, definitions_, global);
   const std::string track = absl::StrCat("communicator ", seen->second.number);
-  ForEachCaller(callers, [&](uint64_t, int rank) { timeline_.AddCall(global(rank), track, when, 0, shown); });
+  ForEachCaller(
+      callers, [&](uint64_t, int rank) { timeline_.AddCall(global(rank), track, when, 0, shown); });
 }
 
 void TraceTimeline::AddWaits(uint64_t process, const proto::Waits& waits, double when) {
   std::vector<uint64_t> ended;
   for (const auto& [id, span] : open_[process]) {
-    if (id != kStep && std::ranges::count(waits.waits(), id, &proto::Wait::id) == 0) ended.push_back(id);
+    if (id != kStep && std::ranges::count(waits.waits(), id, &proto::Wait::id) == 0)
+      ended.push_back(id);
   }
   for (const uint64_t id : ended) End(process, id, when);
   for (const proto::Wait& wait : waits.waits()) {
     if (wait.calls().empty()) continue;
     open_[process].try_emplace(wait.id(), when, absl::StrCat("waits of lane ", wait.lane()),
-                               absl::StrCat("waiting in ", NameOf(wait.calls(0).operation()), " #", wait.calls(0).sequence()));
+                               absl::StrCat("waiting in ", NameOf(wait.calls(0).operation()), " #",
+                                            wait.calls(0).sequence()));
   }
 }
 

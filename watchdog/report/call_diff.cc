@@ -24,8 +24,8 @@ bool Matches(const DiffRow& row, const ShownCall& call) {
 }
 
 // Either list may stop short at no cost, since ranks were stopped at different points.
-std::vector<DiffRow> Merge(const std::vector<DiffRow>& rows, const std::vector<const ShownCall*>& calls,
-                           int side, int sides) {
+std::vector<DiffRow> Merge(const std::vector<DiffRow>& rows,
+                           const std::vector<const ShownCall*>& calls, int side, int sides) {
   std::vector score(rows.size() + 1, std::vector<int>(calls.size() + 1));
   const auto together = [&](size_t i, size_t j) {
     return score[i + 1][j + 1] + (Matches(rows[i], *calls[j]) ? kMatch : kOther);
@@ -39,8 +39,10 @@ std::vector<DiffRow> Merge(const std::vector<DiffRow>& rows, const std::vector<c
   for (size_t i = 0, j = 0; i < rows.size() || j < calls.size();) {
     const bool both_left = i < rows.size() && j < calls.size();
     const bool paired = both_left && score[i][j] == together(i, j);
-    const bool row_alone = !paired && (both_left ? score[i][j] == score[i + 1][j] + kOther : i < rows.size());
-    merged.push_back(paired || row_alone ? rows[i++] : DiffRow{std::vector<const ShownCall*>(sides)});
+    const bool row_alone =
+        !paired && (both_left ? score[i][j] == score[i + 1][j] + kOther : i < rows.size());
+    merged.push_back(paired || row_alone ? rows[i++]
+                                         : DiffRow{std::vector<const ShownCall*>(sides)});
     if (!row_alone) merged.back().calls[side] = calls[j++];
   }
   return merged;

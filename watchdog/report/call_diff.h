@@ -13,8 +13,8 @@ struct DiffRow {
   bool first_divergence = false;
 };
 
-// Lines up the calls of the finding's first `sides` sides, so that equal calls share a row even when
-// one side has skipped some.
+// Lines up the calls of the finding's first `sides` sides, so that equal calls share a row even
+// when one side has skipped some.
 std::vector<DiffRow> DiffCalls(const proto::Finding& finding, int sides);
 
 }  // namespace rankwatch

@@ -25,7 +25,8 @@ std::vector<std::string> Diff(const std::vector<std::string>& sides) {
   }
   std::vector<std::string> columns(sides.size());
   for (const DiffRow& row : DiffCalls(finding, finding.sides_size())) {
-    for (size_t i = 0; i < sides.size(); ++i) columns[i] += row.calls[i] ? row.calls[i]->key() : "-";
+    for (size_t i = 0; i < sides.size(); ++i)
+      columns[i] += row.calls[i] ? row.calls[i]->key() : "-";
   }
   return columns;
 }

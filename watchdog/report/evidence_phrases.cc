@@ -12,7 +12,8 @@ using proto::ThreadStack;
 
 std::string WaitPhrase(const proto::ShownWait& wait) {
   if (wait.state() == proto::Wait::OVERTAKEN) {
-    return absl::StrCat(RanksDo(wait.ranks(), "is", "are"), " still in ", NumberedCall(wait.call()), ", which the other members have finished");
+    return absl::StrCat(RanksDo(wait.ranks(), "is", "are"), " still in ", NumberedCall(wait.call()),
+                        ", which the other members have finished");
   }
   const bool presumed = wait.state() == proto::Wait::PRESUMED && !wait.absent().empty();
   std::string text =

@@ -172,7 +172,7 @@ void ExplainLostContact(Finding& finding) {
                 "the agent on ", finding.subject(),
                 " has lost contact with the coordinator, and so with the job's other ranks")
           : absl::StrCat("the agent of ", RanksPhrase(ranks), " on ",
-                         finding.more_silent().empty()
+                         finding.more_silent().empty() || hosts.empty()
                              ? ListPhrase(std::vector(hosts.begin(), hosts.end()))
                              : *hosts.begin() + " and others",
                          " has gone silent"));

@@ -11,8 +11,6 @@ std::string RenderHtml(const proto::Report& report) {
       ;
   inja::Environment environment;
   environment.set_html_autoescape(true);
-  environment.set_trim_blocks(true);
-  environment.set_lstrip_blocks(true);
   return environment.render(kTemplate, HtmlContent(report));
 }
 

@@ -13,8 +13,8 @@ namespace {
 // GitHub takes 65,536 characters.
 constexpr size_t kMaxBytes = 40'000;
 
-// Everything that holds the user's text goes in one of these. Anywhere else, even escaped text could
-// become a link or mention somebody.
+// Everything that holds the user's text goes in one of these. Anywhere else, even escaped text
+// could become a link or mention somebody.
 std::string Fenced(std::string_view text) {
   size_t longest = 2, run = 0;
   for (const char c : text) longest = std::max(longest, run = c == '`' ? run + 1 : 0);
@@ -32,13 +32,15 @@ std::string RenderMarkdown(const proto::Report& report) {
       ++left_out;
       continue;
     }
-    absl::StrAppend(&text, "### rankwatch ", finding.severity() == proto::Finding::ERROR ? "error" : "warning", ": `",
+    absl::StrAppend(&text, "### rankwatch ",
+                    finding.severity() == proto::Finding::ERROR ? "error" : "warning", ": `",
                     proto::Finding::Kind_Name(finding.kind()), "`",
-                    finding.culprits().empty() ? "" : ", " + RanksPhrase(finding.culprits()), AtStep(finding), "\n\n",
-                    Fenced(RenderFinding(finding, Colour::kOff)));
+                    finding.culprits().empty() ? "" : ", " + RanksPhrase(finding.culprits()),
+                    AtStep(finding), "\n\n", Fenced(RenderFinding(finding, Colour::kOff)));
   }
   if (left_out > 0) absl::StrAppend(&text, "And ", Count(left_out, "other finding"), ".\n\n");
-  absl::StrAppend(&text, "<details><summary>What was checked</summary>\n\n", Fenced(RenderEnding(report, Colour::kOff)), "</details>\n");
+  absl::StrAppend(&text, "<details><summary>What was checked</summary>\n\n",
+                  Fenced(RenderEnding(report, Colour::kOff)), "</details>\n");
   return text;
 }
 

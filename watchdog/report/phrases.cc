@@ -172,7 +172,8 @@ std::string LocationSentence(const proto::RankLocation& at) {
 }
 
 std::string_view RetrySentence(const proto::Finding& finding) {
-  return finding.retry_can_help() ? "A retry may help." : "A retry with the same code and data will fail again.";
+  return finding.retry_can_help() ? "A retry may help."
+                                  : "A retry with the same code and data will fail again.";
 }
 
 const proto::ShownCall& LastCall(const proto::Side& side) {

@@ -146,7 +146,8 @@ std::string RenderTotals(const proto::Report& report) {
 
 std::string_view OutOfSight(const proto::Report& report) {
   return report.from_dumps()
-             ? "Not in Flight Recorder's dumps: keys, steps, roots, reductions, and what a rank did between calls."
+             ? "Not in Flight Recorder's dumps: keys, steps, roots, reductions, and what a rank "
+               "did between calls."
              : "Never in sight: CUDA graph replays, device-side and one-sided communication, and "
                "NCCL that is\nlinked statically or called through dlsym or ctypes.";
 }
@@ -164,7 +165,8 @@ std::string RenderEnding(const proto::Report& report, Colour colour) {
   if (!report.ras().empty()) page.Add("NCCL's RAS service reported:", kBold).EndLine();
   for (const std::string& line : report.ras()) page.Add("  ").Add(line).EndLine();
   if (!report.ras().empty()) page.EndParagraph();
-  if (!report.places().empty() && (report.findings().empty() || report.findings(0).severity() != Finding::ERROR)) {
+  if (!report.places().empty() &&
+      (report.findings().empty() || report.findings(0).severity() != Finding::ERROR)) {
     page.Add("Where the ranks were at the end:", kBold).EndLine();
     AddPlaces(report.places(), 0, report.from_dumps(), page);
   }

@@ -55,7 +55,9 @@ WaitDrawing WaitDrawing::Of(const proto::Finding& finding) {
   for (size_t distance = 0; distance < nodes.size(); ++distance) {
     for (size_t i = 0; i < nodes.size(); ++i) {
       const auto nearer = [&](size_t other) { return nodes[other].distance < distance; };
-      if (nodes[i].distance != SIZE_MAX || !(nodes[i].box.culprit || absl::c_any_of(nodes[i].awaited, nearer))) continue;
+      if (nodes[i].distance != SIZE_MAX ||
+          !(nodes[i].box.culprit || absl::c_any_of(nodes[i].awaited, nearer)))
+        continue;
       nodes[i].distance = distance;
       order.push_back(i);
     }
@@ -72,8 +74,10 @@ WaitDrawing WaitDrawing::Of(const proto::Finding& finding) {
     drawing.boxes.push_back(node.box);
     for (size_t to = 0; to < order.size(); ++to) {
       // In a chain, the arrows that lead towards the culprits tell the story.
-      const bool tells = finding.cycle() || node.distance == SIZE_MAX || nodes[order[to]].distance < node.distance;
-      if (to != from && tells && node.awaited.contains(order[to])) drawing.arrows.emplace_back(from, to);
+      const bool tells =
+          finding.cycle() || node.distance == SIZE_MAX || nodes[order[to]].distance < node.distance;
+      if (to != from && tells && node.awaited.contains(order[to]))
+        drawing.arrows.emplace_back(from, to);
     }
   }
   return drawing;

@@ -18,7 +18,9 @@ constexpr int kMaxPlaces = 12;
 void AddPlace(const Place& place, bool from_dumps, Page& page) {
   page.Add("  ").Add(RanksPhrase(place.ranks()), kBold);
   if (!place.hosts().empty()) page.Add(" on ").Add(ListPhrase(place.hosts()));
-  page.Add(": ").Add(StatePhrase(place, from_dumps), place.state() == Place::RUNNING ? kGreen : kYellow).EndLine();
+  page.Add(": ")
+      .Add(StatePhrase(place, from_dumps), place.state() == Place::RUNNING ? kGreen : kYellow)
+      .EndLine();
   if (!place.has_last_call()) return;
   const proto::ShownCall& call = place.last_call();
   page.Add("      last call: ").Add(NumberedCall(call));
@@ -30,7 +32,8 @@ void AddPlace(const Place& place, bool from_dumps, Page& page) {
 
 }  // namespace
 
-void AddPlaces(const google::protobuf::RepeatedPtrField<Place>& places, int left_out, bool from_dumps, Page& page) {
+void AddPlaces(const google::protobuf::RepeatedPtrField<Place>& places, int left_out,
+               bool from_dumps, Page& page) {
   for (int i = 0; i < places.size(); ++i) {
     // The last place is where most ranks are.
     if (i < kMaxPlaces - 1 || i + 1 == places.size()) {
@@ -40,7 +43,8 @@ void AddPlaces(const google::protobuf::RepeatedPtrField<Place>& places, int left
     }
   }
   if (left_out > 0) {
-    page.Add(absl::StrCat("  and ", Count(left_out, "other rank"), ", which the JSON lists"), kDim).EndLine();
+    page.Add(absl::StrCat("  and ", Count(left_out, "other rank"), ", which the JSON lists"), kDim)
+        .EndLine();
   }
   page.EndParagraph();
 }

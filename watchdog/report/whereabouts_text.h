@@ -10,7 +10,8 @@
 namespace rankwatch {
 
 // `left_out` ranks are in none of the places.
-void AddPlaces(const google::protobuf::RepeatedPtrField<proto::Place>& places, int left_out, bool from_dumps, Page& page);
+void AddPlaces(const google::protobuf::RepeatedPtrField<proto::Place>& places, int left_out,
+               bool from_dumps, Page& page);
 
 // Where each rank is, who waits for whom, and the stacks if there are any.
 std::string RenderWhereabouts(const proto::Whereabouts& whereabouts, Colour colour);

@@ -7,8 +7,8 @@
 // marker lets a reader find the next frame after damage. A cut-off last frame is the end of the
 // file, since the agent may be killed while writing it.
 //
-// A long trace is a series of such files, its segments: NAME.rwtrace, NAME.2.rwtrace and so on. Each
-// after the first starts with a summary of those before it, so that they can be removed.
+// A long trace is a series of such files, its segments: NAME.rwtrace, NAME.2.rwtrace and so on.
+// Each after the first starts with a summary of those before it, so that they can be removed.
 //
 // Version 2 added merged calls and summaries, which a reader of version 1 would misread.
 

@@ -50,13 +50,15 @@ std::optional<proto::AgentMessage> Reader::Next() {
   for (FrameHeader header; Peek(sizeof header).size() == sizeof header;) {
     std::memcpy(&header, Peek(sizeof header).data(), sizeof header);
     const bool plausible = std::string_view(header.marker, sizeof header.marker) == kFrameMarker &&
-                           header.payload_bytes <= kMaxPayloadBytes && wasted_bytes_ < kMaxWastedBytes;
+                           header.payload_bytes <= kMaxPayloadBytes &&
+                           wasted_bytes_ < kMaxWastedBytes;
     const std::string_view payload =
         plausible ? Peek(sizeof header + header.payload_bytes).substr(sizeof header) : "";
     const bool complete = payload.size() == header.payload_bytes;
     if (plausible && complete) {
       proto::AgentMessage message;
-      if (absl::ComputeCrc32c(payload) == absl::crc32c_t(header.crc32c) && message.ParseFromString(payload)) {
+      if (absl::ComputeCrc32c(payload) == absl::crc32c_t(header.crc32c) &&
+          message.ParseFromString(payload)) {
         start_ += sizeof header + payload.size();
         return message;
       }

@@ -29,7 +29,8 @@ class TraceTest : public testing::Test {
   }
 
   // Writes batches 1 to `count`, and loads the first segment.
-  absl::Status Write(int count, size_t segment_bytes = Writer::kDefaultSegmentBytes, bool pinned = false) {
+  absl::Status Write(int count, size_t segment_bytes = Writer::kDefaultSegmentBytes,
+                     bool pinned = false) {
     auto writer = *Writer::Create(folder_ / "test.rwtrace", segment_bytes);
     writer->SetPinned(pinned);
     for (int number = 1; number <= count; ++number) {

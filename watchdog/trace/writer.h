@@ -23,8 +23,8 @@ class Writer {
   static constexpr size_t kDefaultSegmentBytes = size_t{64} << 20;
 
   // The files are new, and readable by their owner only.
-  static absl::StatusOr<std::unique_ptr<Writer>> Create(const std::filesystem::path& path,
-                                                        size_t segment_bytes = kDefaultSegmentBytes);
+  static absl::StatusOr<std::unique_ptr<Writer>> Create(
+      const std::filesystem::path& path, size_t segment_bytes = kDefaultSegmentBytes);
   Writer(const Writer&) = delete;
   Writer& operator=(const Writer&) = delete;
   ~Writer();

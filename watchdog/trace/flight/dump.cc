@@ -51,7 +51,8 @@ int64_t NumberOf(Value value) {
 
 class Parser {
  public:
-  explicit Parser(Scratch& scratch) : document_(scratch.document), known_members_(scratch.members) {}
+  explicit Parser(Scratch& scratch)
+      : document_(scratch.document), known_members_(scratch.members) {}
 
   absl::StatusOr<Dump> Parse(Value root) {
     const std::string_view version = document_.Find(root, "version").text();
@@ -61,8 +62,8 @@ class Parser {
       return absl::NotFoundError("it is not a Flight Recorder dump");
     }
     if (!version.starts_with("2.")) {
-      return absl::FailedPreconditionError(absl::StrCat(
-          "it has version ", version.substr(0, 20), ", and versions 2.4 to 2.10 can be read"));
+      return absl::FailedPreconditionError(absl::StrCat("it has version ", version.substr(0, 20),
+                                                        ", and versions 2.4 to 2.10 can be read"));
     }
     if (!ReadMembers(config)) return absl::DataLossError("its pg_config is not lists of ranks");
     const std::span<const Value> status = document_.Items(document_.Find(root, "pg_status"));
@@ -171,10 +172,11 @@ class Parser {
     const auto [known, fresh] =
         groups_.try_emplace({names[0].text(), name.on_host}, dump_.groups.size());
     if (fresh) {
-      dump_.groups.push_back({.name = std::string(names[0].text()),
-                              .on_host = name.on_host,
-                              .is_world = names[0].text() == "0" && names.back().text() == "default_pg",
-                              .local_id = fields.local_id.integer_or(-1)});
+      dump_.groups.push_back(
+          {.name = std::string(names[0].text()),
+           .on_host = name.on_host,
+           .is_world = names[0].text() == "0" && names.back().text() == "default_pg",
+           .local_id = fields.local_id.integer_or(-1)});
     }
     Group& group = dump_.groups[known->second];
     // A world that is made again gives its groups the same names, and counts from 1 again.
@@ -193,7 +195,8 @@ class Parser {
     uint32_t& last = group.last_collective;
     if (transfer) {
       // It has the number of the collective before it.
-      group.skips_numbers |= entry.sequence > last && (dump_.whole || gapless_.contains(form.group));
+      group.skips_numbers |=
+          entry.sequence > last && (dump_.whole || gapless_.contains(form.group));
       last = std::max(last, entry.sequence);
     } else {
       // Coalesced collectives count as one.

@@ -39,7 +39,7 @@ struct Entry {
   // A collective's number in its group. A send or receive is given one when ranks are lined up.
   uint32_t sequence = 0;
   State state = kScheduled;
-  bool passed = false;     // A later call has finished, so this one need not hold the rank.
+  bool passed = false;      // A later call has finished, so this one need not hold the rank.
   bool same_block = false;  // It was coalesced with the entry before it.
 };
 
@@ -48,8 +48,8 @@ using Members = std::shared_ptr<const std::vector<int>>;
 struct Dump {
   std::string file;
   int rank = 0;
-  std::map<std::string, Members> members;  // By the group's name.
-  std::map<int64_t, int64_t> last_enqueued;         // By the group's local id.
+  std::map<std::string, Members> members;    // By the group's name.
+  std::map<int64_t, int64_t> last_enqueued;  // By the group's local id.
   std::vector<Group> groups;
   std::vector<Form> forms;
   std::vector<Entry> entries;

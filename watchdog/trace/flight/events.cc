@@ -76,8 +76,8 @@ void Events::FindBadExchanges() {
   for (const auto& [call, totals] : exchanges) {
     const Communicator& communicator = *call.first;
     const bool uneven = totals.even && totals.pending && !totals.sent_alike;
-    if (totals.ranks == communicator.seats.size() && !communicator.guessed && totals.received != 0 &&
-        (totals.sent != totals.received || uneven)) {
+    if (totals.ranks == communicator.seats.size() && !communicator.guessed &&
+        totals.received != 0 && (totals.sent != totals.received || uneven)) {
       bad_exchanges_[{communicator.id, call.second}] = totals.sent_alike;
     }
   }
@@ -95,9 +95,11 @@ proto::Signature Events::SignatureOf(const Dump& dump, const Entry& entry) const
       form.operation == proto::REDUCE_SCATTER) {
     signature.set_reduction(proto::ANY_REDUCTION);
   } else if (IsTransfer(form.operation)) {
-    signature.set_sizes_unknown(!lineup_.CountedInFull(dump, form) && !pending_.FaceEachOther(dump, entry));
+    signature.set_sizes_unknown(!lineup_.CountedInFull(dump, form) &&
+                                !pending_.FaceEachOther(dump, entry));
   } else if (form.operation == proto::ALL_TO_ALL) {
-    const auto bad = bad_exchanges_.find({lineup_.PlaceOf(dump, form).communicator->id, entry.sequence});
+    const auto bad =
+        bad_exchanges_.find({lineup_.PlaceOf(dump, form).communicator->id, entry.sequence});
     signature.set_sizes_unknown(bad == bad_exchanges_.end());
     signature.set_count(signature.sizes_unknown() ? 0 : bad->second ? form.received : form.count);
   }
@@ -137,16 +139,22 @@ proto::Batch Events::Opening() const {
     group.mutable_members()->Assign(members.begin(), members.end());
     group.set_connecting(true);
   }
-  for (const Communicator& communicator : lineup_.communicators()) AddJoins(communicator, true, batch);
+  for (const Communicator& communicator : lineup_.communicators())
+    AddJoins(communicator, true, batch);
   return batch;
 }
 
 proto::Batch Events::Closing() const {
   proto::Batch batch;
-  for (const Communicator& communicator : lineup_.communicators()) AddJoins(communicator, false, batch);
+  for (const Communicator& communicator : lineup_.communicators())
+    AddJoins(communicator, false, batch);
   for (const Dump& dump : lineup_.roster().dumps) {
     if (dump.stack.empty()) continue;
-    AddEvent(dump.rank, batch).mutable_stacks()->add_threads()->mutable_python()->Assign(dump.stack.begin(), dump.stack.end());
+    AddEvent(dump.rank, batch)
+        .mutable_stacks()
+        ->add_threads()
+        ->mutable_python()
+        ->Assign(dump.stack.begin(), dump.stack.end());
   }
   return batch;
 }
@@ -169,7 +177,8 @@ void Events::Play(absl::FunctionRef<void(const proto::Batch&)> take) const {
       const Form& form = dump->forms[entry.form];
       const auto [communicator, rank] = lineup_.PlaceOf(*dump, form);
       Merged alone = {};
-      Merged& peers = IsTransfer(form.operation) ? alone : merged[{communicator->id, entry.sequence}];
+      Merged& peers =
+          IsTransfer(form.operation) ? alone : merged[{communicator->id, entry.sequence}];
       if (peers.call != nullptr && peers.form->call() == form.call()) {
         peers.call->add_also_ranks(rank);
         peers.call->add_also_processes(dump->rank + 1);

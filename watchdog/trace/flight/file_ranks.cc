@@ -27,7 +27,8 @@ std::vector<std::string_view> NumbersIn(std::string_view path) {
   const size_t name = path.rfind('/') + 1;
   std::vector<std::string_view> numbers;
   bool labelled = false;
-  for (size_t last = path.find_last_of(kDigits); last != path.npos; last = path.find_last_of(kDigits)) {
+  for (size_t last = path.find_last_of(kDigits); last != path.npos;
+       last = path.find_last_of(kDigits)) {
     const size_t first = path.find_last_not_of(kDigits, last) + 1;
     const std::string_view digits = path.substr(first, last + 1 - first);
     path = path.substr(0, first);
@@ -43,7 +44,8 @@ std::optional<std::vector<int>> RanksIn(const Column& column, size_t skipped) {
   std::vector<int> ranks;
   for (const std::string_view digits : column) {
     if (digits.size() <= skipped || digits.substr(0, skipped) != column[0].substr(0, skipped) ||
-        !absl::SimpleAtoi(digits.substr(skipped), &ranks.emplace_back()) || ranks.back() >= kMaxRanks) {
+        !absl::SimpleAtoi(digits.substr(skipped), &ranks.emplace_back()) ||
+        ranks.back() >= kMaxRanks) {
       return std::nullopt;
     }
   }
@@ -66,7 +68,8 @@ bool Fit(const std::vector<Dump>& dumps, const std::vector<int>& ranks, bool fro
     listed |= dumps[i].members.size() > dumps[i].members.count("");
   }
   const auto [least, most] = std::ranges::minmax(ranks);
-  return listed || ((least == 0 || !from_zero) && static_cast<size_t>(most) < kMaxRanksPerDump * dumps.size());
+  return listed || ((least == 0 || !from_zero) &&
+                    static_cast<size_t>(most) < kMaxRanksPerDump * dumps.size());
 }
 
 std::optional<std::vector<int>> Choose(const std::vector<Dump>& dumps, const Column& column) {
@@ -91,7 +94,9 @@ absl::Status SetRanks(std::vector<Dump>& dumps) {
     for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(numbers[i]);
   }
   // One that is the same everywhere is a rank only if there is no other number.
-  const auto varies = [](const Column& column) { return absl::c_count(column, column[0]) < std::ssize(column); };
+  const auto varies = [](const Column& column) {
+    return absl::c_count(column, column[0]) < std::ssize(column);
+  };
   if (absl::c_any_of(columns, varies)) std::erase_if(columns, std::not_fn(varies));
   for (const Column& column : columns) {
     const std::optional<std::vector<int>> ranks = Choose(dumps, column);
@@ -99,9 +104,10 @@ absl::Status SetRanks(std::vector<Dump>& dumps) {
     for (size_t i = 0; i < dumps.size(); ++i) dumps[i].rank = (*ranks)[i];
     return absl::OkStatus();
   }
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the names of the dumps, such as ", dumps.back().file,
-      ", do not give their ranks. Each must hold its rank in the whole job, as PyTorch writes them"));
+  return absl::InvalidArgumentError(absl::StrCat("the names of the dumps, such as ",
+                                                 dumps.back().file,
+                                                 ", do not give their ranks. Each must hold its "
+                                                 "rank in the whole job, as PyTorch writes them"));
 }
 
 }  // namespace rankwatch::flight

@@ -27,7 +27,8 @@ struct Form {
   bool operator==(const Form& other) const { return fields() == other.fields(); }
   template <typename Hash>
   friend Hash AbslHashValue(Hash hash, const Form& form) {
-    return Hash::combine(std::move(hash), form.operation, form.count, form.received, form.peer, form.site, form.group);
+    return Hash::combine(std::move(hash), form.operation, form.count, form.received, form.peer,
+                         form.site, form.group);
   }
 };
 

@@ -34,8 +34,9 @@ std::optional<int64_t> LocalId(const Dump& dump, const std::string& name, const 
     if (ids.contains(name) && absl::c_all_of(dump.groups, agrees)) return ids.at(name);
   }
   const auto key = [](const auto& status) { return status.first; };
-  const bool alike = std::ranges::equal(dump.last_enqueued, peer.dump->last_enqueued, {}, key, key) &&
-                     std::ranges::count(dump.groups, peer.group->local_id, &Group::local_id) == 0;
+  const bool alike =
+      std::ranges::equal(dump.last_enqueued, peer.dump->last_enqueued, {}, key, key) &&
+      std::ranges::count(dump.groups, peer.group->local_id, &Group::local_id) == 0;
   return alike ? std::optional(peer.group->local_id) : std::nullopt;
 }
 
@@ -59,7 +60,8 @@ void FindReach(Communicator& communicator) {
   for (Seat& seat : communicator.seats) {
     if (seat.dump == nullptr) continue;
     if (seat.group == nullptr && !seat.dump->whole) {
-      const auto id = model != nullptr ? LocalId(*seat.dump, communicator.name, *model) : std::nullopt;
+      const auto id =
+          model != nullptr ? LocalId(*seat.dump, communicator.name, *model) : std::nullopt;
       const auto status = id ? seat.dump->last_enqueued.find(*id) : seat.dump->last_enqueued.end();
       seat.reached = status != seat.dump->last_enqueued.end()
                          ? std::clamp<int64_t>(status->second, 0, UINT32_MAX)
@@ -104,7 +106,8 @@ void Lineup::FindCommunicators() {
       std::vector<int>& members = known->members;
       if (known->guessed) members.push_back(dump.rank);
       auto member = std::ranges::lower_bound(members, dump.rank);
-      if (member == members.end() || *member != dump.rank) member = absl::c_find(members, dump.rank);
+      if (member == members.end() || *member != dump.rank)
+        member = absl::c_find(members, dump.rank);
       places.push_back({known, static_cast<int>(member - members.begin())});
       known->seats.resize(members.size());
       known->seats[places.back().rank].group = &group;
@@ -121,12 +124,13 @@ void Lineup::FindCommunicators() {
 
 bool Lineup::CountedInFull(const Dump& dump, const Form& transfer) const {
   const std::vector<Seat>& seats = PlaceOf(dump, transfer).communicator->seats;
-  const Dump* peer = static_cast<size_t>(transfer.peer) < seats.size() ? seats[transfer.peer].dump : nullptr;
+  const Dump* peer =
+      static_cast<size_t>(transfer.peer) < seats.size() ? seats[transfer.peer].dump : nullptr;
   return dump.whole && peer != nullptr && peer->whole;
 }
 
-// A rank counts its sends and receives over all of its peers, which pairs none of them. Each pair of
-// ranks keeps them in order, so the pending ones go together from the first.
+// A rank counts its sends and receives over all of its peers, which pairs none of them. Each pair
+// of ranks keeps them in order, so the pending ones go together from the first.
 void Lineup::Number(Dump& dump) {
   absl::flat_hash_map<std::tuple<uint32_t, bool, int>, uint32_t> counts;
   for (Entry& entry : dump.entries) {
@@ -134,10 +138,13 @@ void Lineup::Number(Dump& dump) {
     const auto [communicator, rank] = PlaceOf(dump, form);
     const bool transfer = IsTransfer(form.operation), finished = entry.state == Entry::kFinished;
     Seat& seat = communicator->seats[rank];
-    if (transfer && !communicator->renumbered) seat.reached = std::max(seat.reached, entry.sequence);
+    if (transfer && !communicator->renumbered)
+      seat.reached = std::max(seat.reached, entry.sequence);
     if (transfer || communicator->renumbered) {
-      const bool counted = !finished || (transfer ? CountedInFull(dump, form) : communicator->whole);
-      entry.sequence = counted ? ++counts[{form.group, form.operation == proto::SEND, form.peer}] : 0;
+      const bool counted =
+          !finished || (transfer ? CountedInFull(dump, form) : communicator->whole);
+      entry.sequence =
+          counted ? ++counts[{form.group, form.operation == proto::SEND, form.peer}] : 0;
       unpaired_ += !counted;
     }
     if (transfer || entry.sequence == 0) continue;
@@ -145,9 +152,10 @@ void Lineup::Number(Dump& dump) {
     seat.reached = entry.sequence;
     // Under Gloo a call that has timed out looks finished too, and it is the last.
     const bool last_on_host = communicator->on_host && &entry == &dump.entries.back();
-    communicator->finished_somewhere = std::max(communicator->finished_somewhere,
-                                                entry.sequence - (!finished || last_on_host));
-    if (finished) communicator->ended_somewhere = std::max(communicator->ended_somewhere, entry.sequence);
+    communicator->finished_somewhere =
+        std::max(communicator->finished_somewhere, entry.sequence - (!finished || last_on_host));
+    if (finished)
+      communicator->ended_somewhere = std::max(communicator->ended_somewhere, entry.sequence);
   }
 }
 
@@ -157,7 +165,8 @@ void Lineup::Correct(Dump& dump) const {
     const Form& form = dump.forms[entry.form];
     const Communicator& communicator = *PlaceOf(dump, form).communicator;
     if (!communicator.on_host || IsTransfer(form.operation)) continue;
-    const bool finished = entry.sequence <= std::min(communicator.made_by_all, communicator.ended_somewhere);
+    const bool finished =
+        entry.sequence <= std::min(communicator.made_by_all, communicator.ended_somewhere);
     entry.state = finished ? Entry::kFinished : Entry::kStarted;
     entry.passed = false;
   }

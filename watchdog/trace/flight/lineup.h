@@ -13,7 +13,7 @@ namespace rankwatch::flight {
 // A group with one backend, over all of its members' dumps.
 struct Communicator {
   struct Seat {
-    Dump* dump = nullptr;  // Null if it is missing.
+    Dump* dump = nullptr;          // Null if it is missing.
     const Group* group = nullptr;  // Null if the dump has no entry of the group.
     // Numbers of collectives: its first in the dump or zero, and the last that it has made.
     uint32_t first = 0, reached = 0;
@@ -26,8 +26,8 @@ struct Communicator {
   std::vector<int> members;
   std::vector<Seat> seats;  // By rank in the group.
 
-  // Where the dumps' numbers of collectives differ between ranks, they are counted anew: all of them
-  // if the dumps are whole, and otherwise the pending ones.
+  // Where the dumps' numbers of collectives differ between ranks, they are counted anew: all of
+  // them if the dumps are whole, and otherwise the pending ones.
   bool renumbered = false, whole = true;
   uint32_t finished_somewhere = 0, made_by_all = 0;
   uint32_t ended_somewhere = 0;  // Well or badly.

@@ -21,10 +21,10 @@ std::vector<Pending::Call> Pending::CallsOf(const Dump& dump) {
   for (const Entry& entry : dump.entries) {
     if (entry.state == Entry::kFinished) continue;
     const bool joins = entry.same_block && !calls.empty() && calls.back().entry + 1 == &entry;
-    const Role role = joins                                        ? calls.back().role
-                      : !has_head && !entry.passed                 ? kHead
+    const Role role = joins                                            ? calls.back().role
+                      : !has_head && !entry.passed                     ? kHead
                       : entry.passed || entry.state == Entry::kStarted ? kBeside
-                                                                   : kBehind;
+                                                                       : kBehind;
     has_head |= role == kHead;
     calls.push_back({&entry, role});
   }
@@ -66,11 +66,13 @@ bool Pending::Overtaken(const Dump& dump, const Entry& entry) const {
   int made = 0;
   if (!IsTransfer(form.operation)) {
     const auto here = [](const Communicator::Seat& seat) { return seat.dump != nullptr; };
-    if (communicator.made_by_all >= entry.sequence) made = static_cast<int>(absl::c_count_if(communicator.seats, here));
+    if (communicator.made_by_all >= entry.sequence)
+      made = static_cast<int>(absl::c_count_if(communicator.seats, here));
   } else if (lineup_.CountedInFull(dump, form)) {
     const Dump& peer = *communicator.seats[form.peer].dump;
     const auto other_half = [&](const Entry& other) {
-      return other.sequence == entry.sequence && &other != &entry && KeyOf(peer, other) == KeyOf(dump, entry);
+      return other.sequence == entry.sequence && &other != &entry &&
+             KeyOf(peer, other) == KeyOf(dump, entry);
     };
     made = 1 + absl::c_any_of(peer.entries, other_half);
   }
@@ -118,11 +120,14 @@ proto::Waits Pending::WaitsOf(const Dump& dump, bool head_only) const {
   absl::flat_hash_set<std::tuple<Role, uint32_t, bool, int>> listed;
   for (const auto [entry, role] : calls) {
     const Form& form = dump.forms[entry->form];
-    if (role == kHead || !listed.emplace(role, form.group, form.operation == proto::SEND, form.peer).second) continue;
+    if (role == kHead ||
+        !listed.emplace(role, form.group, form.operation == proto::SEND, form.peer).second)
+      continue;
     if (role == kBehind) {
       *head->add_behind() = Awaited(dump, *entry);
     } else if (!head_only && !overtaken && waits.waits_size() < kMaxWaits) {
-      *open(*entry, Overtaken(dump, *entry) ? Wait::OVERTAKEN : Wait::RUNNING)->add_calls() = Awaited(dump, *entry);
+      *open(*entry, Overtaken(dump, *entry) ? Wait::OVERTAKEN : Wait::RUNNING)->add_calls() =
+          Awaited(dump, *entry);
     }
   }
   return waits;

@@ -20,11 +20,14 @@ namespace {
 constexpr double kLongAgoNs = 3600e9;
 
 absl::Status TwoJobs(const Dump& a, const Dump& b, std::string_view why) {
-  return absl::InvalidArgumentError(absl::StrCat("these are dumps of two jobs: ", a.file, " and ", b.file,
-                                                 " ", why, ". Name the files of one job only"));
+  return absl::InvalidArgumentError(absl::StrCat("these are dumps of two jobs: ", a.file, " and ",
+                                                 b.file, " ", why,
+                                                 ". Name the files of one job only"));
 }
 
-bool OnHost(const Dump& dump) { return !dump.groups.empty() && absl::c_all_of(dump.groups, std::mem_fn(&Group::on_host)); }
+bool OnHost(const Dump& dump) {
+  return !dump.groups.empty() && absl::c_all_of(dump.groups, std::mem_fn(&Group::on_host));
+}
 
 bool Equal(const Members& a, const Members& b) { return a == b || *a == *b; }
 
@@ -41,12 +44,13 @@ bool OfOneProcess(const Dump& a, const Dump& b) {
 
 auto Merit(const Dump& dump) {
   return std::tuple(!OnHost(dump), dump.entries.empty() ? 0 : dump.entries.back().time_ns,
-                    std::ranges::count(dump.entries, Entry::kFinished, &Entry::state), dump.sites.size());
+                    std::ranges::count(dump.entries, Entry::kFinished, &Entry::state),
+                    dump.sites.size());
 }
 
 bool EndsLongBefore(const Dump& dump, int64_t time_ns) {
-  return !dump.entries.empty() &&
-         static_cast<double>(dump.entries.back().time_ns) + kLongAgoNs < static_cast<double>(time_ns);
+  return !dump.entries.empty() && static_cast<double>(dump.entries.back().time_ns) + kLongAgoNs <
+                                      static_cast<double>(time_ns);
 }
 
 std::string Prefix(const Dump& dump) {
@@ -78,9 +82,12 @@ absl::Status CompareGroups(Roster& roster) {
       const Dump* compared = &dump;
       for (const int member : *members) {
         const Dump* other = claims.by_member.try_emplace(member, &dump).first->second;
-        if (name.empty() || std::exchange(compared, other) == other || Equal(members, other->members.at(name))) continue;
+        if (name.empty() || std::exchange(compared, other) == other ||
+            Equal(members, other->members.at(name)))
+          continue;
         if (name == "0" || Unrelated(dump, *other)) {
-          return TwoJobs(*other, dump, absl::StrCat("list different members of group ", name.substr(0, 64)));
+          return TwoJobs(*other, dump,
+                         absl::StrCat("list different members of group ", name.substr(0, 64)));
         }
         if (!std::exchange(claims.disputed, true)) roster.disputed.push_back(name);
       }
@@ -97,7 +104,8 @@ std::vector<int> Stale(const std::vector<Dump>& dumps) {
   absl::c_sort(starts);
   std::vector<int> stale;
   for (const Dump& dump : dumps) {
-    if (!starts.empty() && EndsLongBefore(dump, starts[starts.size() / 2])) stale.push_back(dump.rank);
+    if (!starts.empty() && EndsLongBefore(dump, starts[starts.size() / 2]))
+      stale.push_back(dump.rank);
   }
   return stale;
 }
@@ -115,11 +123,13 @@ absl::StatusOr<Roster> Roster::Of(std::vector<Dump> dumps) {
     }
     // PyTorch keeps a recorder for each backend.
     Dump& kept = roster.dumps.back();
-    const bool both_backends = OnHost(kept) != OnHost(dump) && !kept.entries.empty() && !dump.entries.empty() &&
+    const bool both_backends = OnHost(kept) != OnHost(dump) && !kept.entries.empty() &&
+                               !dump.entries.empty() &&
                                !EndsLongBefore(kept, dump.entries.front().time_ns) &&
                                !EndsLongBefore(dump, kept.entries.front().time_ns);
     if (!both_backends && !OfOneProcess(kept, dump)) {
-      return TwoJobs(kept, dump, absl::StrCat("are both of rank ", dump.rank, " and have no call in common"));
+      return TwoJobs(kept, dump,
+                     absl::StrCat("are both of rank ", dump.rank, " and have no call in common"));
     }
     roster.left_out_gloo |= both_backends;
     if (Merit(dump) > Merit(kept)) kept = std::move(dump);
