@@ -13,10 +13,10 @@ class Browser:
     def __init__(self, profile):
         flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --disable-component-update"
         flags += " --disable-dev-shm-usage --hide-scrollbars --remote-debugging-pipe"
+        spaced = [f"--user-data-dir={profile}", "--host-resolver-rules=MAP * ~NOTFOUND"]
         # Chromium reads descriptor 3 and writes descriptor 4.
         self.process = subprocess.Popen(
-            ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2 </dev/null', "sh", "chromium", *flags.split()]
-            + [f"--user-data-dir={profile}", "--host-resolver-rules=MAP * ~NOTFOUND"],
+            ["sh", "-c", 'exec "$@" 3<&0 4>&1 >&2 </dev/null', "sh", "chromium", *flags.split(), *spaced],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -157,11 +157,11 @@ absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline,
   const flight::Lineup lineup(*roster);
   const flight::Events events(lineup);
 
-  size_t rounds = 0, played = 0;
+  size_t rounds = 0;
   for (const Dump& dump : roster->dumps) rounds = std::max(rounds, dump.entries.size());
   Inquest inquest;
-  events.Play([&](const proto::Batch& batch) {
-    progress("comparing calls", std::min(played++, rounds), rounds);
+  events.Play([&](const proto::Batch& batch, size_t round) {
+    progress("comparing calls", std::min(round, rounds), rounds);
     inquest.Take(batch);
   });
 

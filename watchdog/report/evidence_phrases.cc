@@ -56,7 +56,7 @@ std::string NativePhrase(const proto::Site& frame) {
 }
 
 std::string StatePhrase(const Place& place, bool from_dumps) {
-  if (from_dumps) return place.state() == Place::WAITING ? "waiting" : "in no running call";
+  if (from_dumps) return place.state() == Place::WAITING ? "waiting" : "waiting for no peer";
   std::string text = absl::AsciiStrToLower(Place::State_Name(place.state()));
   if (place.last_call().has_step()) absl::StrAppend(&text, " at step ", place.last_call().step());
   if (place.state() != Place::ENDED && place.idle_seconds() >= 1) {

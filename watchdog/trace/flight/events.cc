@@ -13,6 +13,9 @@ namespace {
 // Every rank joins this first, which gives it its global rank. It has no calls.
 constexpr uint64_t kWorld = Lineup::kFirstId - 1;
 
+// Ranks take turns at making calls, so that their state is still in the cache for the next one.
+constexpr size_t kRanksPerTurn = 128, kRoundsPerTurn = 32;
+
 proto::Event& AddEvent(int rank, proto::Batch& batch) {
   proto::Event& event = *batch.add_events();
   event.set_process(rank + 1);
@@ -159,44 +162,53 @@ proto::Batch Events::Closing() const {
   return batch;
 }
 
-// In each round every rank makes its next call, and equal collectives are merged as an agent would.
-void Events::Play(absl::FunctionRef<void(const proto::Batch&)> take) const {
-  take(Opening());
-  std::vector<const Dump*> dumps;
-  for (const Dump& dump : lineup_.roster().dumps) dumps.push_back(&dump);
+// Each rank makes its next call, and equal collectives are merged as an agent would.
+void Events::AddRound(std::span<const Dump* const> dumps, size_t round, proto::Batch& batch) const {
   struct Merged {
     const Form* form;
     proto::Call* call;
   };
   absl::flat_hash_map<std::pair<uint64_t, uint32_t>, Merged> merged;
-  proto::Batch batch;
-  for (size_t round = 0; !dumps.empty(); ++round) {
-    std::erase_if(dumps, [&](const Dump* dump) { return round >= dump->entries.size(); });
-    for (const Dump* dump : dumps) {
-      const Entry& entry = dump->entries[round];
-      const Form& form = dump->forms[entry.form];
-      const auto [communicator, rank] = lineup_.PlaceOf(*dump, form);
-      Merged alone = {};
-      Merged& peers =
-          IsTransfer(form.operation) ? alone : merged[{communicator->id, entry.sequence}];
-      if (peers.call != nullptr && peers.form->call() == form.call()) {
-        peers.call->add_also_ranks(rank);
-        peers.call->add_also_processes(dump->rank + 1);
-        continue;
-      }
-      peers = {&form, AddEvent(dump->rank, batch).mutable_call()};
-      peers.call->set_communicator(communicator->id);
-      peers.call->set_rank(rank);
-      peers.call->set_sequence(entry.sequence);
-      *peers.call->mutable_signature() = SignatureOf(*dump, entry);
-      peers.call->set_site(form.site);
-      peers.call->set_step(-1);
+  for (const Dump* dump : dumps) {
+    if (round >= dump->entries.size()) continue;
+    const Entry& entry = dump->entries[round];
+    const Form& form = dump->forms[entry.form];
+    const auto [communicator, rank] = lineup_.PlaceOf(*dump, form);
+    Merged alone = {};
+    Merged& peers = IsTransfer(form.operation) ? alone : merged[{communicator->id, entry.sequence}];
+    if (peers.call != nullptr && peers.form->call() == form.call()) {
+      peers.call->add_also_ranks(rank);
+      peers.call->add_also_processes(dump->rank + 1);
+      continue;
     }
-    take(batch);
-    batch.clear_events();
-    merged.clear();
+    peers = {&form, AddEvent(dump->rank, batch).mutable_call()};
+    peers.call->set_communicator(communicator->id);
+    peers.call->set_rank(rank);
+    peers.call->set_sequence(entry.sequence);
+    *peers.call->mutable_signature() = SignatureOf(*dump, entry);
+    peers.call->set_site(form.site);
+    peers.call->set_step(-1);
   }
-  take(Closing());
+}
+
+void Events::Play(absl::FunctionRef<void(const proto::Batch&, size_t round)> take) const {
+  take(Opening(), 0);
+  std::vector<const Dump*> dumps;
+  for (const Dump& dump : lineup_.roster().dumps) dumps.push_back(&dump);
+  size_t start = 0;
+  for (google::protobuf::Arena arena; !dumps.empty(); start += kRoundsPerTurn) {
+    std::erase_if(dumps, [&](const Dump* dump) { return start >= dump->entries.size(); });
+    for (size_t first = 0; first < dumps.size(); first += kRanksPerTurn, arena.Reset()) {
+      const auto turn =
+          std::span(dumps).subspan(first, std::min(kRanksPerTurn, dumps.size() - first));
+      for (size_t round = start; round < start + kRoundsPerTurn; ++round) {
+        proto::Batch& batch = *google::protobuf::Arena::Create<proto::Batch>(&arena);
+        AddRound(turn, round, batch);
+        take(batch, start);
+      }
+    }
+  }
+  take(Closing(), start);
 }
 
 proto::Batch Events::Waits(bool heads_only) const {

@@ -1,7 +1,9 @@
 #ifndef WATCHDOG_TRACE_FLIGHT_EVENTS_H_
 #define WATCHDOG_TRACE_FLIGHT_EVENTS_H_
 
+#include <cstddef>
 #include <cstdint>
+#include <span>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -17,8 +19,9 @@ class Events {
  public:
   explicit Events(const Lineup& lineup);
 
-  // The ranks, their groups, their calls and their stacks.
-  void Play(absl::FunctionRef<void(const proto::Batch&)> take) const;
+  // The ranks, their groups, their calls and their stacks. `round` is about how many calls each
+  // rank has made.
+  void Play(absl::FunctionRef<void(const proto::Batch&, size_t round)> take) const;
 
   // As in Pending. Each replaces the waits before it.
   proto::Batch Waits(bool heads_only) const;
@@ -32,6 +35,7 @@ class Events {
   void FindBadExchanges();
   proto::Batch Opening() const;
   proto::Batch Closing() const;
+  void AddRound(std::span<const Dump* const> dumps, size_t round, proto::Batch& batch) const;
   void AddRank(int rank, proto::Batch& batch) const;
 
   const Lineup& lineup_;
