@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -24,6 +25,7 @@ def fuzz(name: str | None, seconds: int) -> int:
     flags = ["--config=fuzz", f"--repo_env=CC={compiler}"]
     built = bazel.build(*(f"//tests/fuzz:{each}_fuzzer" for each in names), flags=flags) / "tests/fuzz"
 
+    env = {**os.environ, "LD_LIBRARY_PATH": str(environment("build") / "lib")}
     runs = {}
     for each in names:
         corpus = folder / each
@@ -33,7 +35,7 @@ def fuzz(name: str | None, seconds: int) -> int:
         limits = [f"-max_total_time={seconds}", "-timeout=30", "-rss_limit_mb=2048", "-max_len=16384"]
         with corpus.with_suffix(".log").open("w") as log:
             arguments = [str(built / f"{each}_fuzzer"), *limits, f"-artifact_prefix={corpus}-", str(corpus)]
-            runs[each] = subprocess.Popen(arguments, cwd=ROOT, stderr=log)
+            runs[each] = subprocess.Popen(arguments, cwd=ROOT, env=env, stderr=log)
     for each, run in runs.items():
         shown = 60 if run.wait() else 2
         print(f"{each}:", *(folder / f"{each}.log").read_text(errors="replace").splitlines()[-shown:], sep="\n  ")
