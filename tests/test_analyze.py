@@ -92,6 +92,12 @@ def test_traces_that_are_missing_cut_off_or_damaged_never_blame_another_rank(she
             assert "damaged" in analyze(rank, whole[:at] + bytes(64) + whole[at + 64 :]).text
 
 
+def test_two_runs_of_one_name_are_two_jobs(shell):
+    for out in ("runs/1", "runs/2"):
+        shell.run("rankwatch", "run", "--job=same", f"--out={out}", "--", "rankwatch-train", "--ranks=2", "--steps=3")
+    assert "traces of two jobs, runs/1/" in shell.run("rankwatch", "analyze", "runs").refusal()
+
+
 def test_damage_is_reported_and_is_no_mismatch(shell, program):
     calls = " ".join(f"all_reduce:{count}" for count in range(1, 100))
     live = shell.watch(program("scripted"), calls, calls, flags=["--check=op"])

@@ -63,9 +63,7 @@ Agent::Agent(Options options, Command& command, Journals& journals, Dial dial, t
       known_([&journals](uint64_t process) { return journals.Owns(process); }) {}
 
 proto::Report Agent::Run() {
-  proto::AgentMessage greeting;
-  *greeting.mutable_hello() = Greeting();
-  if (trace_ != nullptr) trace_->Append(greeting);
+  StoreGreeting();
   TakeVerdicts(Now());
   while (!command_.status() && !journals_.restarted()) {
     Turn();
@@ -145,6 +143,13 @@ void Agent::Flush(bool last) {
   } while (event != events.end());
 }
 
+void Agent::StoreGreeting() {
+  proto::AgentMessage greeting;
+  *greeting.mutable_hello() = Greeting();
+  greeting.mutable_hello()->set_run(run_);
+  if (trace_ != nullptr) trace_->Append(greeting);
+}
+
 // A trace has numbers of its own, so that a reader can tell whether damage has cost it any events.
 void Agent::Store(proto::AgentMessage& message) {
   proto::Batch& batch = *message.mutable_batch();
@@ -194,6 +199,7 @@ void Agent::TakeVerdicts(absl::Time now) {
     for (const auto& [process, request] : verdict.stack_requests()) {
       stack_taker_.Ask(process, request, journals_.StackTargets(process));
     }
+    if (verdict.run() != 0 && std::exchange(run_, verdict.run()) != verdict.run()) StoreGreeting();
     last_verdict_ = now;
     job_time_offset_ns_ = verdict.job_time_ns() - MonotonicNs();
     agents_running_ = verdict.agents_running();

@@ -58,6 +58,7 @@ class Agent {
   proto::Hello Greeting() const;
   void Turn();
   void Flush(bool last = false);
+  void StoreGreeting();
   void Store(proto::AgentMessage& message);
   void SendEnding(proto::Ending::Kind kind, int signal);
   void Forward(absl::Time now);
@@ -99,6 +100,7 @@ class Agent {
   std::set<std::string> unchecked_;
   std::vector<std::string> ras_;
   uint32_t agents_running_ = 0;
+  uint64_t run_ = 0;  // The coordinator's id of the job.
   Uplink::State told_state_ = Uplink::State::kUp;
   bool has_peers_ = false;  // Other agents have been heard of.
   bool announced_ = false, announced_all_ = false;

@@ -63,7 +63,9 @@ Jobs::Seat::Seat(Jobs& jobs, std::shared_ptr<Live> live, Job::Listener& listener
   if (jobs_.options_.keeps_traces) {
     const absl::MutexLock lock(jobs_.mutex_);
     const uint64_t id = hello.agent() != 0 ? hello.agent() : live_->traces.size();
-    trace_ = &live_->traces.try_emplace(id, hello).first->second;
+    proto::Hello stored = hello;
+    stored.set_run(live_->run);
+    trace_ = &live_->traces.try_emplace(id, stored).first->second;
   }
   live_->job.Attach(listener_, hello, live_->Now());
 }

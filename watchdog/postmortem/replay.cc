@@ -212,6 +212,24 @@ std::string NameOf(const proto::Hello& hello) {
                               : absl::StrCat(hello.job(), " (restart ", hello.attempt(), ")");
 }
 
+absl::Status TwoJobs(std::string_view one, std::string_view other) {
+  return absl::InvalidArgumentError(absl::StrCat("these are traces of two jobs, ", one, " and ",
+                                                 other, ". Name the files of one job only"));
+}
+
+// Jobs may share a name. One job can have several ids, if its coordinator was replaced.
+absl::Status CheckOneRun(const std::deque<Tape>& tapes) {
+  const Tape& widest =
+      *std::ranges::max_element(tapes, {}, [](const Tape& tape) { return tape.runs().size(); });
+  for (const Tape& tape : tapes) {
+    if (!tape.runs().empty() &&
+        absl::c_find_first_of(tape.runs(), widest.runs()) == tape.runs().end()) {
+      return TwoJobs(widest.path().string(), tape.path().string());
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& traces,
@@ -223,9 +241,7 @@ absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& t
   std::optional<proto::Hello> hello;
   for (const Tape& tape : *tapes) {
     if (hello && tape.hello() && NameOf(*hello) != NameOf(*tape.hello())) {
-      return absl::InvalidArgumentError(absl::StrCat("these are traces of two jobs, ",
-                                                     NameOf(*hello), " and ", NameOf(*tape.hello()),
-                                                     ". Name the files of one job only"));
+      return TwoJobs(NameOf(*hello), NameOf(*tape.hello()));
     }
     if (tape.hello()) hello = tape.hello();
   }
@@ -252,6 +268,7 @@ absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& t
       progress("replaying traces", std::min(sum(&Tape::bytes_read), total_bytes), total_bytes);
   });
 
+  if (absl::Status status = CheckOneRun(*tapes); !status.ok()) return status;
   proto::Report report = replayer.Report();
   if (const size_t damaged = sum(&Tape::damaged_bytes); damaged > 0) {
     report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged));

@@ -35,7 +35,7 @@ absl::StatusOr<std::deque<Tape>> Tape::Open(const std::vector<fs::path>& files,
   for (const auto& [segment, path] : segments) {
     const absl::StatusOr<InputFile> file = InputFile::Open(path);
     if (!file.ok()) return file.status();
-    if (series == nullptr || *series != segment.first) tapes.emplace_back();
+    if (series == nullptr || *series != segment.first) tapes.emplace_back().path_ = path;
     series = &segment.first;
     auto reader = trace::Reader::Open(
         [file = *file, count = tapes.back().bytes_read_](char* buffer, size_t bytes) {
@@ -69,8 +69,9 @@ bool Tape::Read() {
       readers_.pop_front();
     } else if (message->has_batch()) {
       Take(std::move(*message->mutable_batch()));
-    } else if (message->has_hello() && !hello_) {
-      hello_ = message->hello();
+    } else if (message->has_hello()) {
+      if (!hello_) hello_ = message->hello();
+      if (message->hello().run() != 0) runs_.insert(message->hello().run());
     }
   }
   return true;

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,11 @@ class Tape {
   // Absent if it was damaged.
   const std::optional<proto::Hello>& hello() const { return hello_; }
 
+  const std::filesystem::path& path() const { return path_; }
+
+  // The ids that coordinators gave the job, as far as the tape has been read.
+  const std::set<uint64_t>& runs() const { return runs_; }
+
   // Returns null at the end.
   const Item* Peek() { return ahead_.empty() && !Read() ? nullptr : &ahead_.front(); }
   void Pop() { ahead_.pop_front(); }
@@ -49,6 +55,8 @@ class Tape {
 
   std::deque<trace::Reader> readers_;
   std::optional<proto::Hello> hello_;
+  std::filesystem::path path_;
+  std::set<uint64_t> runs_;
   std::deque<Item> ahead_;
   std::shared_ptr<size_t> bytes_read_ = std::make_shared<size_t>();
   uint64_t number_ = 0;
