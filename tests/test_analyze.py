@@ -9,7 +9,8 @@ import pytest
 
 from tests.harness import ROOT, STOPPED, start_an_agent_per_rank, wait_until
 
-TIMEOUT = ["--stall-after=0.5s", "--timeout=1s"]
+# Well after the second for which a cycle must stand, or either finding could come first.
+TIMEOUT = ["--stall-after=0.5s", "--timeout=4s"]
 
 
 def verdict(result):
