@@ -33,7 +33,7 @@ constexpr size_t kMaxNameBytes = 200, kMaxSentenceBytes = 1000;
 constexpr int kRowHeight = 64, kArrowsWidth = 84;
 
 std::string Text(std::string_view raw, size_t limit = kMaxNameBytes) {
-  const std::string text = Printable(raw);
+  std::string text = Printable(raw);
   if (text.size() <= limit) return text;
   while ((text[limit] & 0xc0) == 0x80) --limit;
   return text.substr(0, limit) + "...";
