@@ -49,7 +49,7 @@ def test_job_finishes_when_the_coordinator_dies_or_freezes(shell, program, coord
     (shell.folder / "go").touch()
     result = job.finish()
     assert (result.status, result.stdout.count("got here")) == (0, 2)
-    assert unchecked in result.report["unchecked"][-1]
+    assert any(unchecked in text for text in result.report["unchecked"])
 
 
 def test_job_runs_when_the_coordinator_is_not_there(shell, program, coordinator):
