@@ -68,8 +68,16 @@ def test_draws_a_stall_with_its_stacks(shell, program, browser):
 def test_healthy_job_shows_each_ranks_time(shell, browser):
     result = shell.watch("rankwatch-train", "--device=cpu", "--ranks=2", "--steps=30")
     browser.open(result.out / "report.html")
+    assert browser.texts(".healthy h1") == ["Nothing wrong was found"]
     assert browser.texts(".times tbody th") == ["0", "1"]
     assert browser.evaluate("document.querySelector('.bar .compute').offsetWidth") > 0
+
+
+def test_job_with_no_rank_in_sight_is_not_called_healthy(shell, browser):
+    result = shell.watch("true")
+    browser.open(result.out / "report.html")
+    assert browser.texts(".warning h1") == ["No rank was seen"]
+    assert (result.out / "report.md").read_text().startswith("### rankwatch saw no rank")
 
 
 def test_thousands_of_ranks_stay_readable(shell, browser):

@@ -25,7 +25,9 @@ std::string Fenced(std::string_view text) {
 }  // namespace
 
 std::string RenderMarkdown(const proto::Report& report) {
-  std::string text = report.findings().empty() ? "### rankwatch found nothing wrong\n\n" : "";
+  std::string text = !report.findings().empty() ? ""
+                     : report.ranks_seen() == 0 ? "### rankwatch saw no rank\n\n"
+                                                : "### rankwatch found nothing wrong\n\n";
   int left_out = 0;
   for (const proto::Finding& finding : report.findings()) {
     if (text.size() > kMaxBytes) {
