@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any, Callable
 
-from tools.dev import bazel, bench_cluster, bench_dumps
+from tools.dev import bazel, bench_cluster, bench_dumps, bench_overhead
 from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
@@ -80,6 +80,8 @@ def simulation(folder: Path) -> None:
 
 BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "detection": detection,
+    "native": bench_overhead.native,
+    "hook": bench_overhead.hook,
     "trainer": trainer,
     "simulation": simulation,
     "scale": bench_cluster.scale,

@@ -24,10 +24,11 @@ class Daemon(NamedTuple):
     address: str
     pid: int
 
-    def megabytes(self, field: str) -> float:
-        found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text())
-        assert found is not None
-        return int(found[1]) / 1024
+
+def megabytes(pid: int, field: str) -> float:
+    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    assert found is not None
+    return int(found[1]) / 1024
 
 
 @contextlib.contextmanager
@@ -61,7 +62,7 @@ def _scale_once(load: str, folder: Path, ranks: int) -> tuple[list[float], str]:
         if not head.startswith("1 "):
             return [], finding.partition("\n")[0] or head
         first, last, gate, slow_gate, _, findings = map(float, head.split()[1:])
-        return [first, last, gate, slow_gate, daemon.megabytes("VmHWM"), usage.ru_maxrss / 1024, findings], finding
+        return [first, last, gate, slow_gate, megabytes(daemon.pid, "VmHWM"), usage.ru_maxrss / 1024, findings], finding
 
 
 def scale(folder: Path) -> None:
@@ -90,7 +91,8 @@ def memory(folder: Path) -> None:
                 assert process.stdin is not None and process.stdout is not None
                 print(f"the daemon's resident MB after each tenth of {count:,} {what}:")
                 for line in process.stdout:
-                    print(f"{daemon.megabytes('VmRSS'):.1f}" if line.strip().isdigit() else line, end=" ", flush=True)
+                    resident = megabytes(daemon.pid, "VmRSS")
+                    print(f"{resident:.1f}" if line.strip().isdigit() else line, end=" ", flush=True)
                     print(file=process.stdin, flush=True)
             print()
             if process.returncode:
