@@ -56,6 +56,11 @@ def build(*targets: str, flags: Sequence[str] = ()) -> Path:
     return info("bazel-bin", *flags)
 
 
+def program(package: str, name: str) -> str:
+    """Builds one program and returns its path."""
+    return str(build(f"//{package}:{name}") / package / name)
+
+
 def info(key: str, *flags: str) -> Path:
     result = run("info", "--ui_event_filters=-info", *flags, key, capture=True)
     result.check_returncode()

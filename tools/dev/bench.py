@@ -3,36 +3,19 @@
 from __future__ import annotations
 
 import json
-import os
 import statistics
 import subprocess
 import tempfile
-import time
 from pathlib import Path
 from typing import Any, Callable
 
 from tools.dev import bazel, bench_cluster, bench_dumps, bench_overhead
+from tools.dev.bench_runs import PREFIX, run, watch
 from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
-PREFIX = ROOT / "build"
 TRAIN = [str(PREFIX / "bin/rankwatch-train"), "--device=cpu"]
 STOPPED = 86
-
-
-def _run(command: list[str], folder: Path, status: int = 0) -> float:
-    """Returns the seconds that it took."""
-    start = time.monotonic()
-    env = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
-    result = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True, check=False)
-    if result.returncode != status:
-        print(result.stderr)
-        raise subprocess.CalledProcessError(result.returncode, command)
-    return time.monotonic() - start
-
-
-def _watched(command: list[str]) -> list[str]:
-    return [str(PREFIX / "bin/rankwatch"), "run", "--out=out", "--", *command]
 
 
 def _show(what: str, values: list[float]) -> None:
@@ -49,7 +32,7 @@ def detection(folder: Path) -> None:
     for name, commands in jobs.items():
         delays = []
         for command in commands:
-            _run(_watched(command), folder, STOPPED)
+            run([*watch(), *command], folder, STOPPED)
             delays.append(json.loads((folder / "out/report.json").read_text())["findings"][0]["detection_ms"])
         _show(f"call to verdict in ms: {name}", delays)
 
@@ -59,7 +42,7 @@ def trainer(folder: Path) -> None:
     for seed in range(1, 4):
         command = [*TRAIN, "--ranks=2", f"--seed={seed}", "--summary=summary.json"]
         for how, summaries in runs.items():
-            seconds = _run(_watched(command) if how == "watched" else command, folder)
+            seconds, _ = run([*watch(), *command] if how == "watched" else command, folder)
             summaries.append({**json.loads((folder / "summary.json").read_text()), "seconds": seconds})
     for how, summaries in runs.items():
         for figure in ("seconds", "accuracy", "mean_iou"):
@@ -67,14 +50,14 @@ def trainer(folder: Path) -> None:
 
 
 def simulation(folder: Path) -> None:
-    program = bazel.build("//tests/simulation:simulate") / "tests/simulation/simulate"
+    program = bazel.program("tests/simulation", "simulate")
     runs = [
         subprocess.Popen([program, jobs, "100000"], cwd=folder, stdout=subprocess.PIPE, text=True)
         for jobs in ("healthy", "faulty")
     ]
-    for run in runs:
-        print(run.communicate()[0])
-    if any(run.returncode for run in runs):
+    for each in runs:
+        print(each.communicate()[0])
+    if any(each.returncode for each in runs):
         raise subprocess.CalledProcessError(1, [program])
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from tools.dev import bazel
-from tools.dev.environments import ROOT
+from tools.dev.bench_runs import RANKWATCH, megabytes
 
 RANKS = [8, 64, 512, 2048, 8192, 16384, 32768, 65536, 131072]
 STEPS = 12
@@ -25,16 +25,10 @@ class Daemon(NamedTuple):
     pid: int
 
 
-def megabytes(pid: int, field: str) -> float:
-    found = re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
-    assert found is not None
-    return int(found[1]) / 1024
-
-
 @contextlib.contextmanager
 def _daemon(folder: Path) -> Iterator[Daemon]:
     with tempfile.TemporaryDirectory(dir=folder) as own, Path(own, "log").open("w") as log:
-        command = [str(ROOT / "build/bin/rankwatch"), "coordinator", "--listen=127.0.0.1:0", f"--state-dir={own}"]
+        command = [RANKWATCH, "coordinator", "--listen=127.0.0.1:0", f"--state-dir={own}"]
         with subprocess.Popen(command, stderr=log) as process:
             try:
                 while not (found := re.search(r"listening on (\S+)\n", Path(log.name).read_text())):
@@ -44,10 +38,6 @@ def _daemon(folder: Path) -> Iterator[Daemon]:
                 yield Daemon(found[1], process.pid)
             finally:
                 process.kill()
-
-
-def _load() -> str:
-    return str(bazel.build("//tools/bench:load") / "tools/bench/load")
 
 
 def _scale_once(load: str, folder: Path, ranks: int) -> tuple[list[float], str]:
@@ -66,7 +56,7 @@ def _scale_once(load: str, folder: Path, ranks: int) -> tuple[list[float], str]:
 
 
 def scale(folder: Path) -> None:
-    load = _load()
+    load = bazel.program("tools/bench", "load")
     titles = ["first told ms", "all told ms", "gate ms", "gate p99 ms", "daemon MB", "generator MB", "findings"]
     print(f"{'ranks':>7}", *(f"{title:>22}" for title in titles))
     shown = ""
@@ -83,7 +73,7 @@ def scale(folder: Path) -> None:
 
 
 def memory(folder: Path) -> None:
-    load = _load()
+    load = bazel.program("tools/bench", "load")
     for what, count in (("calls", 10_000_000), ("jobs", 1000)):
         with _daemon(folder) as daemon:
             command = [load, daemon.address, what, str(count)]

@@ -10,7 +10,8 @@ import subprocess
 import time
 from pathlib import Path
 
-from tools.dev.environments import ROOT, environment
+from tools.dev.bench_runs import RANKWATCH
+from tools.dev.environments import environment
 from tools.dev.nccl_dumps import Recorder, write
 
 NODE = 8
@@ -47,7 +48,7 @@ def _measure(command: list[str], log: Path) -> tuple[float, float]:
 def _rankwatch(dumps: Path) -> tuple[float, float]:
     out = dumps.with_name("out")
     shutil.rmtree(out, ignore_errors=True)
-    command = [str(ROOT / "build/bin/rankwatch"), "analyze", str(dumps), f"--out={out}"]
+    command = [RANKWATCH, "analyze", str(dumps), f"--out={out}"]
     figures = _measure(command, dumps.with_name("log"))
     if json.loads((out / "report.json").read_text())["findings"][0]["culprits"] != [CULPRIT]:
         raise subprocess.CalledProcessError(1, command)

@@ -11,25 +11,12 @@ from pathlib import Path
 from typing import Callable
 
 from tools.dev import bazel
-from tools.dev.bench_cluster import megabytes
+from tools.dev.bench_runs import megabytes, run, watch
 from tools.dev.environments import ROOT, environment
 
 ROUNDS = 5
 STEP_US = 50_000
 TRIAL_BATCH = 512
-
-
-def _watch(*flags: str) -> list[str]:
-    return [str(ROOT / "build/bin/rankwatch"), "run", "--out=out", *flags, "--"]
-
-
-def _program(name: str) -> str:
-    return str(bazel.build(f"//tools/bench:{name}") / "tools/bench" / name)
-
-
-def _env() -> dict[str, str]:
-    own = {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1", "TORCH_FR_BUFFER_SIZE": "0"}
-    return {**os.environ, **own}
 
 
 def _require_all_checked(command: list[str], folder: Path) -> None:
@@ -42,13 +29,10 @@ def _require_all_checked(command: list[str], folder: Path) -> None:
 
 def _figure(command: list[str], folder: Path) -> float:
     """The number that the command prints."""
-    result = subprocess.run(command, cwd=folder, env=_env(), capture_output=True, text=True, check=False)
-    if result.returncode:
-        print(result.stderr)
-        result.check_returncode()
+    _, printed = run(command, folder, TORCH_FR_BUFFER_SIZE="0")
     if "--out=out" in command:
         _require_all_checked(command, folder)
-    return float(result.stdout)
+    return float(printed)
 
 
 def _spread(values: list[float]) -> str:
@@ -70,8 +54,8 @@ def hook(folder: Path) -> None:
         "alone": [],
         "Flight Recorder": ["env", "TORCH_FR_BUFFER_SIZE=2000"],
         "DETAIL": ["env", "TORCH_DISTRIBUTED_DEBUG=DETAIL"],
-        "rankwatch": _watch(),
-        "rankwatch --check=op": _watch("--check=op"),
+        "rankwatch": watch(),
+        "rankwatch --check=op": watch("--check=op"),
     }
 
     def running(*arguments: str) -> Callable[[list[str]], float]:
@@ -80,7 +64,7 @@ def hook(folder: Path) -> None:
     for ranks in ("1", "2"):
         _compare(f"microseconds per PyTorch call, ranks: {ranks}", ways, running("calls", ranks))
     batch = str(round(TRIAL_BATCH * STEP_US / running("steps", "2", str(TRIAL_BATCH))([])))
-    _compare("microseconds per DDP step", {"alone": [], "rankwatch": _watch()}, running("steps", "2", batch))
+    _compare("microseconds per DDP step", {"alone": [], "rankwatch": watch()}, running("steps", "2", batch))
 
 
 def _busy_seconds(pid: int) -> float:
@@ -100,19 +84,13 @@ def _agent_once(command: list[str], folder: Path) -> tuple[float, float]:
     return figures
 
 
-def _milliseconds(command: list[str], folder: Path) -> float:
-    start = time.monotonic()
-    subprocess.run(command, cwd=folder, capture_output=True, check=True)
-    return (time.monotonic() - start) * 1000
-
-
 def native(folder: Path) -> None:
-    job, rate = _program("nccl_job"), _program("analysis_rate")
-    ways = {"alone": [], "rankwatch": _watch()}
+    job, rate = bazel.program("tools/bench", "nccl_job"), bazel.program("tools/bench", "analysis_rate")
+    ways = {"alone": [], "rankwatch": watch()}
     _compare("nanoseconds per NCCL call", ways, lambda launcher: _figure([*launcher, job, "bursts"], folder))
-    _compare("milliseconds to run `true`", ways, lambda launcher: _milliseconds([*launcher, "true"], folder))
+    _compare("milliseconds to run `true`", ways, lambda launcher: 1000 * run([*launcher, "true"], folder)[0])
     for calls in ("1000", "0"):
-        shares, peaks = zip(*(_agent_once([*_watch(), job, "paced", calls], folder) for _ in range(3)))
+        shares, peaks = zip(*(_agent_once([*watch(), job, "paced", calls], folder) for _ in range(3)))
         print(f"agent for 8 ranks at {calls} calls a second: {_spread(list(shares))}% of a core, {max(peaks):.0f} MB")
     for ranks in ("8", "1024", "16384"):
         rates = [_figure([rate, ranks], folder) for _ in range(ROUNDS)]
