@@ -1,6 +1,5 @@
 """Drives headless Chromium over its debugging pipe."""
 
-import base64
 import json
 import os
 import select
@@ -70,9 +69,6 @@ class Browser:
     def requests(self):
         sent = [event for event in self.events if event.get("method") == "Network.requestWillBeSent"]
         return [event["params"]["request"]["url"] for event in sent]
-
-    def screenshot(self):
-        return base64.b64decode(self.call("Page.captureScreenshot", captureBeyondViewport=True)["data"])
 
     def close(self):
         """Chromium ends with its pipe."""
