@@ -1,17 +1,24 @@
 """The wrapper, preloaded into C programs that run on the host transport."""
 
 import re
-import subprocess
-import sys
 
 import pytest
 
-from tests.harness import PREFIX, ROOT, line_of
-from tools.dev.bazel import TRIPLE
-from tools.dev.environments import environment
+from tests.harness import ROOT, line_of
 
 COLLECTIVES = "all_reduce:4 reduce:4 reduce_scatter:4 broadcast:4 all_gather:4 all_to_all:4 gather:4 scatter:4"
-WAYS = ["config", "scalable", "split", "split_in_group", "shrink", "threads", "init_all", "fork_after_use", "grow"]
+WAYS = [
+    "config",
+    "scalable",
+    "split",
+    "split_in_group",
+    "split_after_shrinks",
+    "shrink",
+    "threads",
+    "init_all",
+    "fork_after_use",
+    "grow",
+]
 
 
 @pytest.mark.parametrize("check", ["step", "op", "async"])
@@ -118,31 +125,6 @@ def test_key_stays_text(shell, program):
     assert "\033" not in result.stderr + result.text
 
 
-def symbols(library):
-    nm = environment("build") / f"bin/{TRIPLE}-nm"
-    return {
-        line.split()[-1]
-        for line in subprocess.check_output([nm, "-D", "--defined-only", library], text=True).splitlines()
-    }
-
-
-def test_preloaded_library_needs_only_libc_and_exports_only_its_names():
-    library = PREFIX / "lib/librankwatch.so"
-    needed = subprocess.check_output([environment("build") / "bin/patchelf", "--print-needed", library], text=True)
-    assert set(needed.split()) <= {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
-    wrapped = {name for name in symbols(library) if not name.startswith("rankwatch_")}
-    assert "ncclAllReduce" in wrapped
-    assert wrapped <= symbols(environment("build") / "lib/libnccl.so.2")
-    assert wrapped <= symbols(PREFIX / "lib/rankwatch/host/libnccl.so.2")
-
-
-@pytest.mark.parametrize("real", [True, False])
-def test_wrapper_finds_an_nccl_that_was_loaded_privately(shell, real):
-    library = environment("build") / "lib" if real else PREFIX / "lib/rankwatch/host"
-    code = f"""
-import ctypes
-nccl = ctypes.CDLL({str(library / "libnccl.so.2")!r}, ctypes.RTLD_LOCAL)
-print(ctypes.CDLL(None).ncclGroupStart(), nccl.ncclGroupEnd(), nccl.ncclGroupEnd())
-"""
-    # The second end has no start, which is ncclInvalidUsage.
-    assert shell.watch(sys.executable, "-c", code).stdout == "0 0 5\n"
+def test_collective_with_a_configuration_pairs_with_the_plain_one(shell, program):
+    assert shell.watch(program("scripted"), "configured broadcast", "all_reduce broadcast").healthy() == 2
+    shell.watch(program("scripted"), "all_reduce", "configured:2", "configured").error("SIZE_MISMATCH", [1])

@@ -156,6 +156,11 @@ def test_events_can_be_turned_off_and_are_kept_out_of_a_capture(on_fake_gpu):
     on_fake_gpu(calls, calls, flags=[*TIMEOUT, "--gpu-events=off", "--stop-on=NO_PROGRESS"]).error("NO_PROGRESS", [])
 
 
+def test_no_event_goes_on_the_default_stream_of_another_device(on_fake_gpu):
+    calls = "all_reduce device:1 all_reduce"
+    assert on_fake_gpu(calls, calls, flags=[]).healthy() == 2
+
+
 def test_two_ranks_on_one_gpu(on_fake_gpu):
     on_fake_gpu("all_reduce", "all_reduce", flags=[], ONE_GPU=1).warning("WRONG_DEVICE", [0, 1])
 

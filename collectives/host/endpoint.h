@@ -20,6 +20,7 @@ struct Endpoint {
   int rank;
   int size;
   int children = 0;
+  std::map<std::string, int> shrinks;  // By the ranks left out, which do not count them.
   std::atomic<bool> aborted = false;
   std::map<int, std::vector<char>> premultipliers;  // By the handle of a custom reduction.
 

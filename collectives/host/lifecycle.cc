@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <random>
+#include <set>
 #include <span>
 #include <string>
 #include <tuple>
@@ -167,8 +168,9 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, 
     return host::Fail(ncclInvalidArgument, "an excluded rank must not call ncclCommShrink");
   }
   if ((flags & NCCL_SHRINK_ABORT) != 0) host::Interrupt(parent);
-  const std::string name = host::NameOf(host::NextChildSeed(parent) + "/shrunk");
-  ++parent.children;
+  std::string series = parent.name + "/without";
+  for (const int rank : std::set(gone.begin(), gone.end())) series += " " + std::to_string(rank);
+  const std::string name = host::NameOf(series + "/" + std::to_string(parent.shrinks[series]++));
   const auto before = std::ranges::count_if(gone, [&](int rank) { return rank < parent.rank; });
   return host::Connect(name, parent.rank - before, parent.size - excluded_count, child,
                        host::Store::kWhenComplete);

@@ -14,7 +14,7 @@ namespace rankwatch::journal {
 
 struct Entry {
   Type type;
-  std::string_view payload;  // Valid until the next call of Reader::Next.
+  std::string_view payload;  // Valid until the next call of Reader::Next or Peek.
 };
 
 // The agent's side of a journal. The process may have overwritten any byte of it, so nothing read
@@ -26,6 +26,9 @@ class Reader {
 
   // Returns the next complete entry, if there is one.
   std::optional<Entry> Next();
+
+  // Returns the entry after those that have been read or peeked at, and leaves it for Next.
+  std::optional<Entry> Peek();
 
   // Whether an impossible entry was met. Nothing more is read after that.
   bool damaged() const { return damaged_; }
@@ -45,10 +48,17 @@ class Reader {
  private:
   Reader(Header* header, size_t ring_bytes);
 
+  std::optional<Entry> CopyAt(uint64_t offset);
+
+  // Gives the room of what has been read back to the writers.
+  void Release();
+
   Header* header_;
   char* ring_;
   size_t ring_bytes_;
-  uint64_t tail_ = 0;
+  uint64_t tail_ = 0, peeked_ = 0;
+  // The header's offsets are seldom touched, since each touch costs a writer a cache miss.
+  uint64_t head_ = 0, released_ = 0;
   bool damaged_ = false;
   std::string entry_;
 };

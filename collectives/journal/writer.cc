@@ -7,6 +7,11 @@
 #include "collectives/journal/futex.h"
 
 namespace rankwatch::journal {
+namespace {
+
+constexpr size_t kPrefetchBytes = 512;
+
+}  // namespace
 
 Writer::Writer(void* memory, size_t ring_bytes)
     : header_(static_cast<Header*>(memory)),
@@ -35,6 +40,10 @@ bool Writer::AppendBytes(Type type, std::string_view record, std::string_view tr
   } while (
       !header_->head.compare_exchange_weak(head, head + entry_bytes, std::memory_order_relaxed));
 
+  // The agent has zeroed what comes next, so those lines are in its cache.
+  for (const size_t ahead : {kPrefetchBytes, kPrefetchBytes + 64}) {
+    __builtin_prefetch(ring_ + ((head + ahead) & (ring_bytes_ - 1)), /*rw=*/1);
+  }
   Copy(head + 8, record);
   Copy(head + 8 + record.size(), trailer);
   auto& first_word = *reinterpret_cast<uint64_t*>(ring_ + (head & (ring_bytes_ - 1)));
@@ -46,9 +55,11 @@ bool Writer::AppendBytes(Type type, std::string_view record, std::string_view tr
 void Writer::Copy(uint64_t offset, std::string_view bytes) {
   if (bytes.empty()) return;
   const size_t start = offset & (ring_bytes_ - 1);
-  const size_t before_wrap = std::min(bytes.size(), ring_bytes_ - start);
-  std::memcpy(ring_ + start, bytes.data(), before_wrap);
-  if (before_wrap < bytes.size()) {
+  const size_t before_wrap = ring_bytes_ - start;
+  if (bytes.size() <= before_wrap) {
+    std::memcpy(ring_ + start, bytes.data(), bytes.size());
+  } else {
+    std::memcpy(ring_ + start, bytes.data(), before_wrap);
     std::memcpy(ring_, bytes.data() + before_wrap, bytes.size() - before_wrap);
   }
 }

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <pthread.h>
 
+#include <atomic>
+
 #include "collectives/recorder/hash.h"
 
 namespace rankwatch::nccl {
@@ -29,10 +31,11 @@ bool Load(CudaDriver& driver) {
 
 const CudaDriver* CudaDriver::Get() {
   static constinit CudaDriver driver = {};
-  static constinit bool loaded = false;
+  enum State { kUntried, kMissing, kLoaded };
+  static constinit std::atomic<State> state = kUntried;
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, [] { loaded = Load(driver); });
-  return loaded ? &driver : nullptr;
+  if (state == kUntried) pthread_once(&once, [] { state = Load(driver) ? kLoaded : kMissing; });
+  return state == kLoaded ? &driver : nullptr;
 }
 
 bool CudaDriver::Capturing(CUstream stream) const {

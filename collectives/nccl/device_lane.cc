@@ -23,6 +23,17 @@ bool SameChannel(const Awaited& a, const Awaited& b) {
   return a.member == b.member && (!transfer || (a.operation == b.operation && a.peer == b.peer));
 }
 
+// A default stream is the current device's here, and the communicator's device's inside NCCL. An
+// event on the wrong one would order work that the program has left unordered.
+bool MeansAnotherStream(Session& session, CUstream stream, recorder::MemberId member) {
+  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) {
+    return false;
+  }
+  CUdevice current = 0;
+  return CudaDriver::Get()->current_device(&current) != CUDA_SUCCESS ||
+         current != recorder::DeviceOf(session, member);
+}
+
 }  // namespace
 
 constinit std::atomic<DeviceLane*> DeviceLane::lanes_[kMaxLanes] = {};
@@ -59,6 +70,7 @@ DeviceLane* DeviceLane::Start(Session& session, CUstream stream, std::span<const
   const CudaDriver* driver = session.settings.gpu_events ? CudaDriver::Get() : nullptr;
   CUcontext context = nullptr;
   if (driver == nullptr || driver->Capturing(stream) ||
+      MeansAnotherStream(session, stream, calls[0].member) ||
       driver->stream_context(stream, &context) != CUDA_SUCCESS) {
     return nullptr;
   }

@@ -16,10 +16,10 @@ namespace {
 using recorder::Call;
 using recorder::Session;
 
-void Record(Session& session, std::span<const Call> calls) {
+void Record(Session& session, std::span<Call> calls) {
   const CudaDriver* driver = CudaDriver::Get();
   bool runs = false;
-  for (const Call& call : calls) {
+  for (Call& call : calls) {
     const uint64_t sequence = recorder::RecordCall(session, call);
     const auto stream = std::bit_cast<cudaStream_t>(call.lane);
     // A captured call runs only when its graph is replayed, so nothing waits for it.
@@ -41,7 +41,7 @@ Group& Group::Get() {
   return group;
 }
 
-void Group::Submit(Session& session, const Call& call) {
+void Group::Submit(Session& session, Call& call) {
   if (!open()) {
     Record(session, {&call, 1});
   } else if (Reserve()) {

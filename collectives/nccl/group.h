@@ -11,13 +11,13 @@ namespace rankwatch::nccl {
 // only simulated, or in which NCCL refuses a call, runs none of them.
 class Group {
  public:
-  static Group& Get();
+  [[gnu::const, gnu::noinline]] static Group& Get();
 
   bool open() const { return depth_ > 0; }
   void Start() { ++depth_; }
 
   // Records the call now, or at the end of the open group.
-  void Submit(recorder::Session& session, const recorder::Call& call);
+  void Submit(recorder::Session& session, recorder::Call& call);
 
   // NCCL refused a call, and will fail the whole group.
   void Spoil() { spoiled_ = open(); }

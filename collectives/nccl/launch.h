@@ -14,7 +14,7 @@ namespace rankwatch::nccl {
 // them, they are the thread's wait, and after that their streams'.
 class Launch {
  public:
-  static Launch& Get();
+  [[gnu::const, gnu::noinline]] static Launch& Get();
 
   // `own` is false for a call that the PyTorch hook recorded, which shows the thread's waits too.
   void Add(const recorder::Awaited& call, cudaStream_t stream, uint64_t site, bool own);

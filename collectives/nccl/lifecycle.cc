@@ -99,19 +99,28 @@ uint64_t NextChildId(const Communicator& parent, uint64_t trait) {
   return Mix(Mix(parent.id, parent.children), trait);
 }
 
+// The ranks that a shrink leaves out do not call it, so only shrinks of one trait count together.
+enum class Callers { kAll, kSurvivors };
+
 // `trait` is absent for a rank that gets no child.
 template <typename Forward>
-ncclResult_t Derive(ncclComm_t parent_handle, std::optional<uint64_t> trait, ncclComm_t* result,
-                    Forward forward) {
+ncclResult_t Derive(ncclComm_t parent_handle, Callers callers, std::optional<uint64_t> trait,
+                    ncclComm_t* result, Forward forward) {
   Registry* registry = InsideNccl() ? nullptr : Registry::Get();
   Communicator* parent = registry != nullptr ? registry->Find(parent_handle) : nullptr;
   if (parent == nullptr) return forward();
   // NCCL is about to clear `*result`, where an earlier child's handle may be.
   registry->CollectStored();
-  const Communicator child = {NextChildId(*parent, trait.value_or(0)), parent->local_rank};
   const ncclResult_t status = forward();
-  if (!Accepted(status)) return status;
-  ++parent->children;
+  // Another thread may have aborted the parent meanwhile.
+  if (!Accepted(status) || registry->Find(parent_handle) != parent) return status;
+  Communicator child = {NextChildId(*parent, trait.value_or(0)), parent->local_rank};
+  if (callers == Callers::kAll) {
+    ++parent->children;
+  } else {
+    const uint64_t series = Mix(parent->id, trait.value_or(0));
+    child.id = Mix(series, registry->Count(Mix(series, parent->local_rank)));
+  }
   if (!trait) return status;
 
   if (status == ncclInProgress || Group::Get().open() || *result == nullptr) {
@@ -196,7 +205,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
   const recorder::Awaited split = {
       .sequence = parent->children + 1, .member = parent->member, .operation = recorder::kSplit};
   const void* caller = __builtin_return_address(0);
-  return nccl::Derive(comm, trait, child,
+  return nccl::Derive(comm, nccl::Callers::kAll, trait, child,
                       [&] { return nccl::Meet(registry->session(), split, caller, forward); });
 }
 
@@ -209,7 +218,7 @@ ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, 
   }
   nccl::RecordRegrouping();
   if ((flags & NCCL_SHRINK_ABORT) != 0) nccl::Retire(comm);
-  return nccl::Derive(comm, trait, child, [&] {
+  return nccl::Derive(comm, nccl::Callers::kSurvivors, trait, child, [&] {
     return RANKWATCH_FORWARD(ncclCommShrink, comm, excluded, excluded_count, child, config, flags);
   });
 }
@@ -230,7 +239,7 @@ ncclResult_t ncclCommGrow(ncclComm_t comm, int size, const ncclUniqueId* id, int
     return RANKWATCH_FORWARD(ncclCommGrow, comm, size, id, rank, grown, config);
   };
   return comm == nullptr ? nccl::Create(id, rank, size, grown, forward)
-                         : nccl::Derive(comm, nccl::kGrown, grown, forward);
+                         : nccl::Derive(comm, nccl::Callers::kAll, nccl::kGrown, grown, forward);
 }
 
 ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {

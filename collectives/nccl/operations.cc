@@ -1,126 +1,15 @@
-// NCCL's collectives, sends, receives and groups. Each is recorded before it is forwarded, since
-// a mismatched call may never return.
+// NCCL's collectives, sends, receives and groups.
 
 #pragma GCC visibility push(default)
 #include <nccl.h>
 #pragma GCC visibility pop
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <optional>
-
-#include "collectives/nccl/describe.h"
 #include "collectives/nccl/group.h"
 #include "collectives/nccl/launch.h"
-#include "collectives/nccl/real_nccl.h"
-#include "collectives/nccl/registry.h"
-#include "collectives/recorder/definitions.h"
-#include "collectives/recorder/recorder.h"
-#include "collectives/recorder/thread_state.h"
+#include "collectives/nccl/watch.h"
 
 namespace rankwatch::nccl {
 namespace {
-
-struct Arguments {
-  recorder::Operation operation;
-  size_t count;
-  ncclDataType_t type;
-  ncclComm_t comm;
-  cudaStream_t stream;
-  std::optional<ncclRedOp_t> reduction;
-  std::optional<int> peer;  // Or the root.
-  const void* summands = nullptr;
-};
-
-// NCCL answers these with an error and does not count the call.
-bool Refused(const Arguments& args, int size) {
-  return (args.peer && (*args.peer < 0 || *args.peer >= size)) || args.type >= ncclNumTypes ||
-         static_cast<int>(args.type) < 0;
-}
-
-recorder::Call ToCall(const Arguments& args) {
-  const bool transfer = recorder::IsTransfer(args.operation);
-  // The journal numbers types and reductions as NCCL does, plus one. Handles of custom reductions
-  // differ between ranks, so they all become one kind.
-  return {
-      .count = args.count,
-      .lane = reinterpret_cast<uintptr_t>(args.stream),
-      .peer = args.peer.value_or(0),
-      .operation = args.operation,
-      .data_type = static_cast<uint8_t>(args.type + 1),
-      .reduction =
-          static_cast<uint8_t>(args.reduction ? std::min(*args.reduction, ncclNumOps) + 1 : 0),
-      // NCCL drops an empty collective, so its peers' next call does not pair with it.
-      .discarded = args.count == 0 && !transfer,
-  };
-}
-
-// A gradient may rightly overflow, and only a key or a lone value says that this is none. Memory on
-// a GPU is not read.
-bool PutsInNonFinite(const Arguments& args, bool keyed) {
-  constexpr size_t kMaxCount = 1024;
-  if (args.summands == nullptr || (args.reduction != ncclSum && args.reduction != ncclAvg) ||
-      args.count > (keyed ? kMaxCount : 1)) {
-    return false;
-  }
-  const auto any = [&](const auto* values) {
-    return !std::all_of(values, values + args.count,
-                        [](auto value) { return std::isfinite(value); });
-  };
-  return (args.type == ncclFloat && any(static_cast<const float*>(args.summands))) ||
-         (args.type == ncclDouble && any(static_cast<const double*>(args.summands)));
-}
-
-// Forwards what starts the thread's calls running.
-template <typename Forward>
-ncclResult_t Run(recorder::Session& session, Forward forward) {
-  if (Group::Get().open()) return forward();
-  Launch& launch = Launch::Get();
-  launch.Begin(session);
-  const ncclResult_t result = forward();
-  launch.End(session, result);
-  return result;
-}
-
-// Inlined so that the return address is that of the NCCL entry point.
-template <typename Forward>
-[[gnu::always_inline]] inline ncclResult_t Watch(const Arguments& args, Forward forward) {
-  Registry* registry = Registry::Get();
-  if (registry == nullptr || InsideNccl()) return forward();
-  recorder::Session& session = registry->session();
-  recorder::ThreadState& thread = recorder::ThreadState::Get();
-  Group& group = Group::Get();
-
-  recorder::MemberId member = 0;
-  Communicator* communicator = registry->Find(args.comm);
-  if (communicator != nullptr) Describe(session, args.comm, *communicator);
-  if (communicator != nullptr && !Refused(args, communicator->size)) {
-    const recorder::Label label = thread.TakeLabel(communicator->local_rank);
-    recorder::Call call = ToCall(args);
-    call.member = member = communicator->member;
-    call.key = label.key;
-    call.keys = label.keys;
-    call.site = label.site != 0 ? label.site
-                                : recorder::DefineNativeSite(session, __builtin_return_address(0));
-    group.Submit(session, call);
-    if (communicator->on_host && PutsInNonFinite(args, call.key != 0)) {
-      recorder::RecordNonFinite(session, member, /*sequence=*/0, thread.step(), call.key,
-                                call.site);
-    }
-  } else if (const journal::Wait* hooked = recorder::CurrentWait(session)) {
-    Launch::Get().Add(hooked->calls[0], args.stream, hooked->site, /*own=*/false);
-  }
-  if (!group.open() || member == 0) thread.ClearLabel();
-
-  const ncclResult_t result = Run(session, forward);
-  if (!Accepted(result)) {
-    group.Spoil();
-    // The call was recorded, but NCCL may not have counted it.
-    if (!group.open()) recorder::Leave(session, member);
-  }
-  return result;
-}
 
 template <typename Forward>
 ncclResult_t EndGroup(bool runs, Forward forward) {
@@ -128,7 +17,10 @@ ncclResult_t EndGroup(bool runs, Forward forward) {
   Group& group = Group::Get();
   group.End(runs);
   Registry* registry = Registry::Get();
-  const ncclResult_t result = registry != nullptr ? Run(registry->session(), forward) : forward();
+  const bool launches = registry != nullptr && !group.open();
+  if (launches) Launch::Get().Begin(registry->session());
+  const ncclResult_t result = forward();
+  if (launches) Launch::Get().End(registry->session(), result);
   group.Ended(Accepted(result));
   if (registry != nullptr) registry->CollectStored();
   return result;

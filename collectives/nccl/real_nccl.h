@@ -19,7 +19,7 @@ void* FindReal(const char* name);
 
 // NCCL calls its own entry points (ncclBcast calls ncclBroadcast), and those calls come back to
 // the wrapper. This is true while the thread is inside a forwarded call.
-bool& InsideNccl();
+[[gnu::const, gnu::noinline]] bool& InsideNccl();
 
 template <typename Pointer>
 class RealFunction {

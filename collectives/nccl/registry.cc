@@ -120,6 +120,18 @@ Communicator* Registry::Find(ncclComm_t handle) {
   return slot != nullptr ? &slot->communicator : nullptr;
 }
 
+uint32_t Registry::Count(uint64_t key) {
+  const Lock lock(mutex_);
+  for (Counter* counter = counters_; counter != nullptr; counter = counter->next) {
+    if (counter->key == key) return ++counter->count;
+  }
+  if (auto* counter = static_cast<Counter*>(std::malloc(sizeof(Counter)))) {
+    *counter = {key, 0, counters_};
+    counters_ = counter;
+  }
+  return 0;
+}
+
 void Registry::Remove(ncclComm_t handle) {
   if (Find(handle) == nullptr) return;
   const Lock lock(mutex_);

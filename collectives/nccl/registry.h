@@ -48,6 +48,9 @@ class Registry {
   // Returns null for a handle that was not seen being made.
   Communicator* Find(ncclComm_t handle);
 
+  // Returns how often it has been called with `key` before.
+  uint32_t Count(uint64_t key);
+
   // Records that the rank has left.
   void Remove(ncclComm_t handle);
 
@@ -65,6 +68,11 @@ class Registry {
     uint32_t thread;
     uint64_t last_joined;
   };
+  struct Counter {
+    uint64_t key;
+    uint32_t count;
+    Counter* next;
+  };
   struct Pending {
     ncclComm_t* result;
     Communicator communicator;
@@ -80,6 +88,7 @@ class Registry {
   Slot slots_[kSlots];
   LocalRank local_ranks_[kMaxLocalRanks];
   uint32_t local_rank_count_;
+  Counter* counters_;
   Pending pending_[kMaxPending];
   std::atomic<uint32_t> pending_count_;
 };

@@ -4,7 +4,6 @@
 
 #include "collectives/journal/channel.h"
 #include "collectives/recorder/recorder.h"
-#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace rankwatch::recorder {
@@ -75,9 +74,9 @@ bool Hold(Session& session, int64_t timeout_ns) {
 
 bool PassGate(Session& session, int64_t timeout_ns) {
   if (session.settings.check == Settings::Check::kAsync) return false;
-  StepClock::Get().SetWaiting(true);
+  ThreadState::Get().clock().SetWaiting(true);
   const bool verified = Hold(session, timeout_ns);
-  StepClock::Get().SetWaiting(false);
+  ThreadState::Get().clock().SetWaiting(false);
   return verified;
 }
 

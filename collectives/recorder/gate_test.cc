@@ -36,7 +36,8 @@ class GateTest : public testing::Test {
   }
 
   void AllReduce() {
-    Await(*session_, member_, RecordCall(*session_, {.member = member_, .operation = kAllReduce}));
+    Call call = {.member = member_, .operation = kAllReduce};
+    Await(*session_, member_, RecordCall(*session_, call));
   }
 
   // Returns once a thread has made a call and is held at the gate.
@@ -107,7 +108,8 @@ TEST_F(GateTest, ClosedGateHoldsEvenAVerifiedRank) {
 }
 
 TEST_F(GateTest, DoesNotWaitForACallThatWasDropped) {
-  while (RecordCall(*session_, {.member = member_, .operation = kAllReduce}) != 0) {
+  for (Call call = {.member = member_, .operation = kAllReduce}; RecordCall(*session_, call) != 0;
+       call.sequence = 0) {
   }
   AllReduce();
   EXPECT_TRUE(PassGate(*session_, kForeverNs));

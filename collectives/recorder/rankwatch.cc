@@ -5,7 +5,6 @@
 #include "collectives/recorder/definitions.h"
 #include "collectives/recorder/gate.h"
 #include "collectives/recorder/recorder.h"
-#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace recorder = rankwatch::recorder;
@@ -52,7 +51,7 @@ void rankwatch_note(const char* text) {
   }
 }
 
-void rankwatch_loading(int loading) { recorder::StepClock::Get().SetLoading(loading != 0); }
+void rankwatch_loading(int loading) { ThreadState::Get().clock().SetLoading(loading != 0); }
 
 void rankwatch_value(const char* key, double value) {
   Session* session = Session::Get();

@@ -5,7 +5,6 @@
 
 #include "collectives/recorder/lock.h"
 #include "collectives/recorder/responder.h"
-#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace rankwatch::recorder {
@@ -23,7 +22,10 @@ Member* Find(Session& session, MemberId id) {
 
 uint64_t NextSequence(Member& member, const Call& call) {
   if (!IsTransfer(call.operation)) {
-    return call.discarded ? member.collectives + 1 : ++member.collectives;
+    // Collectives have an order only if one thread at a time makes them.
+    const uint64_t next = member.collectives.load(std::memory_order_relaxed) + 1;
+    if (!call.discarded) member.collectives.store(next, std::memory_order_relaxed);
+    return next;
   }
   if (call.peer < 0 || call.peer >= member.size) return 0;
   uint64_t& made = member.transfers[call.peer + (call.operation == kSend ? 0 : member.size)];
@@ -49,6 +51,7 @@ MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint3
   member.transfers = static_cast<uint64_t*>(std::calloc(size, 2 * sizeof(uint64_t)));
   member.generation = member.generation % (UINT32_MAX / kMaxMembers) + 1;
   member.size = size;
+  member.gpu = -1;
   member.collectives = 0;
   member.awaited = 0;
   session.journal.header().awaited[slot] = 0;
@@ -78,12 +81,19 @@ void RecordAlias(Session& session, uint64_t alias, uint64_t communicator) {
   session.journal.Append(Type::kAlias, journal::Alias{NowNs(), alias, communicator});
 }
 
-void RecordDevice(Session& session, MemberId member, int gpu, uint64_t identity) {
-  if (!IsMember(session, member)) return;
-  session.journal.Append(Type::kDevice, journal::Device{member, gpu, identity});
+void RecordDevice(Session& session, MemberId id, int gpu, uint64_t identity) {
+  Member* member = Find(session, id);
+  if (member == nullptr) return;
+  member->gpu = gpu;
+  session.journal.Append(Type::kDevice, journal::Device{id, gpu, identity});
 }
 
-uint64_t RecordCall(Session& session, Call call, std::string_view counts) {
+int DeviceOf(Session& session, MemberId id) {
+  const Member* member = Find(session, id);
+  return member != nullptr ? member->gpu.load() : -1;
+}
+
+uint64_t RecordCall(Session& session, Call& call, std::string_view counts) {
   Member* member = Find(session, call.member);
   if (member == nullptr) return 0;
   ThreadState& thread = ThreadState::Get();
@@ -105,7 +115,7 @@ void Await(Session& session, MemberId id, uint64_t sequence) {
 void RecordMark(Session& session, MarkKind kind) {
   ThreadState& thread = ThreadState::Get();
   journal::Mark mark = {NowNs(), thread.step(), thread.id(), kind};
-  if (kind == kStepMark) StepClock::Get().StartStep(mark);
+  if (kind == kStepMark) ThreadState::Get().clock().StartStep(mark);
   session.journal.Append(Type::kMark, mark);
 }
 

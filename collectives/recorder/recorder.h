@@ -22,10 +22,11 @@ void Leave(Session& session, MemberId member);
 bool IsMember(Session& session, MemberId member);
 void RecordAlias(Session& session, uint64_t alias, uint64_t communicator);
 void RecordDevice(Session& session, MemberId member, int gpu, uint64_t identity = 0);
+int DeviceOf(Session& session, MemberId member);  // -1 if none has been recorded.
 
 // Fills in the call's time, thread and step, and its sequence number unless it has one. Returns
 // that number, or zero if the agent will not see the call. `counts` is as in journal::Call.
-uint64_t RecordCall(Session& session, Call call, std::string_view counts = {});
+uint64_t RecordCall(Session& session, Call& call, std::string_view counts = {});
 
 // Makes this thread's next gate wait until the member's collectives are verified up to `sequence`.
 void Await(Session& session, MemberId member, uint64_t sequence);

@@ -26,6 +26,7 @@ struct Member {
   std::atomic<MemberId> id;  // Zero while the slot is free.
   uint32_t generation;
   int32_t size;
+  std::atomic<int32_t> gpu;  // -1 until it is known.
   std::atomic<uint64_t> collectives;
   uint64_t* transfers;  // Sends to each peer, then receives from each.
 

@@ -12,11 +12,6 @@ namespace rankwatch::recorder {
 // thread that marks no steps.
 class StepClock {
  public:
-  static StepClock& Get() {
-    static constinit thread_local StepClock clock;
-    return clock;
-  }
-
   // A wait inside data loading counts as waiting.
   void SetLoading(bool loading) { Set(loading_, loading); }
   void SetWaiting(bool waiting) { Set(waiting_, waiting); }

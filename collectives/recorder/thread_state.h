@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "collectives/recorder/step_clock.h"
+
 namespace rankwatch::recorder {
 
 // Ids of definitions, or zero.
@@ -12,10 +14,20 @@ struct Label {
   uint64_t site;
 };
 
+// After a fork, the slot is the parent's, in memory that the two share.
+struct OwnWaitSlot {
+  Session* session;
+  journal::WaitSlot* slot;
+};
+
 // What the calling thread has said about its work.
 class ThreadState {
  public:
-  static ThreadState& Get();
+  // In a shared library, finding a thread-local is a call. `const` lets one serve a whole function.
+  [[gnu::const, gnu::noinline]] static ThreadState& Get();
+
+  StepClock& clock() { return clock_; }
+  OwnWaitSlot& wait() { return wait_; }
 
   // Counts from 1, in the order in which the process's threads first come here.
   uint32_t id();
@@ -40,6 +52,8 @@ class ThreadState {
   uint32_t id_ = 0;
   uint32_t last_member_ = 0;
   int64_t steps_marked_ = 0;
+  StepClock clock_;
+  OwnWaitSlot wait_ = {};
   Label label_ = {};
   uint64_t label_taken_by_ = 0;  // A bit for each local rank.
 };

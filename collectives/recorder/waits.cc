@@ -5,20 +5,15 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <utility>
 
-#include "collectives/recorder/step_clock.h"
 #include "collectives/recorder/thread_state.h"
 
 namespace rankwatch::recorder {
 namespace {
 
-// After a fork, the slot is the parent's, in memory that the two share.
-constinit thread_local struct {
-  Session* session;
-  journal::WaitSlot* slot;
-} own = {};
-
 journal::WaitSlot* OwnSlot(const Session& session) {
+  const OwnWaitSlot& own = ThreadState::Get().wait();
   return own.session == &session ? own.slot : nullptr;
 }
 
@@ -31,11 +26,10 @@ void ReleaseAtThreadEnd() {
                  Session* session = Session::Get();
                  if (session == nullptr || OwnSlot(*session) == nullptr) return;
                  EndWait(*session);
-                 own.slot->taken = false;
-                 own = {};
+                 std::exchange(ThreadState::Get().wait(), {}).slot->taken = false;
                }) == 0;
   });
-  if (have_key) pthread_setspecific(key, &own);
+  if (have_key) pthread_setspecific(key, &key);
 }
 
 }  // namespace
@@ -51,29 +45,30 @@ journal::WaitSlot* TakeWaitSlot(Session& session) {
 }
 
 void BeginWait(Session& session, WaitState state, std::span<const Awaited> calls, uint64_t site) {
+  OwnWaitSlot& own = ThreadState::Get().wait();
   if (own.session != &session) {
     own = {&session, TakeWaitSlot(session)};
     if (own.slot != nullptr) own.slot->wait.lane = syscall(SYS_gettid);
     ReleaseAtThreadEnd();
   }
-  StepClock::Get().SetWaiting(state == kBlocked);
+  ThreadState::Get().clock().SetWaiting(state == kBlocked);
   if (own.slot == nullptr) return;
   ChangeWait(*own.slot, /*renew=*/true, [&](journal::Wait& wait) {
     wait.site = site;
     wait.step = ThreadState::Get().step();
     wait.state = state;
     wait.count = std::min<size_t>(calls.size(), journal::kMaxAwaited);
-    std::copy_n(calls.begin(), wait.count, wait.calls);
+    for (uint32_t i = 0; i < wait.count; ++i) wait.calls[i] = calls[i];
   });
 }
 
 void EndWait(Session& session, bool failed) {
-  StepClock::Get().SetWaiting(false);
-  const journal::Wait* wait = CurrentWait(session);
-  if (wait == nullptr) return;
+  ThreadState::Get().clock().SetWaiting(false);
+  journal::WaitSlot* slot = OwnSlot(session);
+  if (slot == nullptr || slot->wait.count == 0) return;
   if (failed)
-    session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), *wait});
-  ChangeWait(*own.slot, /*renew=*/false, [](journal::Wait& ended) { ended.count = 0; });
+    session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), slot->wait});
+  ChangeWait(*slot, /*renew=*/false, [](journal::Wait& ended) { ended.count = 0; });
 }
 
 const journal::Wait* CurrentWait(Session& session) {

@@ -33,7 +33,10 @@ journal::WaitSlot* TakeWaitSlot(Session& session);
 // Changes the slot's wait so that the agent never reads half of it. With `renew`, it gets a new id.
 template <typename Change>
 void ChangeWait(journal::WaitSlot& slot, bool renew, Change change) {
-  const uint32_t version = slot.version.fetch_add(1, std::memory_order_acquire);
+  // The slot has one writer, so there is no need for a locked instruction.
+  const uint32_t version = slot.version.load(std::memory_order_relaxed);
+  slot.version.store(version + 1, std::memory_order_relaxed);
+  std::atomic_thread_fence(std::memory_order_release);
   if (renew) slot.wait.id += journal::kWaitSlots;
   change(slot.wait);
   slot.version.store(version + 2, std::memory_order_release);

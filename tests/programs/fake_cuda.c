@@ -1,5 +1,6 @@
 /* Stands in for libcuda.so.1. Its one stream finishes work at once, until it is told to hang. It
- * aborts on what would spoil a graph capture. With $ONE_GPU, every process has the same GPU. */
+ * aborts on what would spoil a graph capture, and on an event on any device but the first. With
+ * $ONE_GPU, every process has the same GPU. */
 
 #include <cuda.h>
 #include <stdatomic.h>
@@ -11,11 +12,12 @@ struct CUevent_st {
   atomic_bool pending;
 };
 
-static atomic_int events_left = -1, capturing;
+static atomic_int events_left = -1, capturing, current_device;
 static _Thread_local CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
 void FakeHangAfter(int events) { events_left = events; }
 void FakeCapture(int on) { capturing = on; }
+void FakeSetDevice(int device) { current_device = device; }
 
 CUresult cuCtxSetCurrent(CUcontext context) {
   return context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
@@ -24,7 +26,7 @@ CUresult cuCtxPushCurrent(CUcontext context) { return cuCtxSetCurrent(context); 
 CUresult cuCtxPopCurrent(CUcontext* context) { return cuStreamGetCtx(NULL, context); }
 
 CUresult cuCtxGetDevice(CUdevice* device) {
-  *device = 0;
+  *device = current_device;
   return CUDA_SUCCESS;
 }
 
@@ -61,7 +63,7 @@ CUresult cuEventCreate(CUevent* event, unsigned int flags) {
 }
 
 CUresult cuEventRecord(CUevent event, CUstream stream) {
-  if (capturing || stream != NULL) abort();
+  if (capturing || stream != NULL || current_device != 0) abort();
   event->pending = events_left == 0;
   if (events_left > 0) --events_left;
   return CUDA_SUCCESS;

@@ -83,6 +83,14 @@ static ncclComm_t Make(int rank) {
       MUST(ncclCommShrink(world, &excluded, 1, &child, NULL, NCCL_SHRINK_ABORT));
     return child;
   }
+  for (int i = 0; Is("split_after_shrinks") && rank != excluded && i < 2; ++i) {
+    MUST(ncclCommShrink(world, &excluded, 1, &child, NULL, NCCL_SHRINK_DEFAULT));
+    Reduce(child, rank, 1);
+  }
+  if (Is("split_after_shrinks")) {
+    MUST(ncclCommSplit(world, 0, rank, &child, NULL));
+    return child;
+  }
   if (!Is("split") && !Is("split_in_group")) return world;
   if (Is("split_in_group")) MUST(ncclGroupStart());
   MUST(ncclCommSplit(world, rank == 0 ? NCCL_SPLIT_NOCOLOR : rank % 2, -rank, &child, NULL));

@@ -10,6 +10,11 @@
 #include "behaviours.h"
 #include "ranks.h"
 
+/* Of NCCL 2.32. */
+ncclResult_t ncclAllReduceConfig(const void* send, void* recv, size_t count, ncclDataType_t type,
+                                 ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream,
+                                 const void* config);
+
 static double in[4096], out[4096];
 
 static ncclComm_t comm, other;
@@ -26,6 +31,7 @@ static void Call(const char* word, int rank) {
   const int peer = numbers[3];
 #define IS(name) (strcspn(word, ":") == strlen(name) && strncmp(word, name, strlen(name)) == 0)
   if (IS("all_reduce")) MUST(ncclAllReduce(in, out, n, type, op, comm, NULL));
+  if (IS("configured")) MUST(ncclAllReduceConfig(in, out, n, type, op, comm, NULL, NULL));
   if (IS("reduce")) MUST(ncclReduce(in, out, n, type, op, peer, comm, NULL));
   if (IS("reduce_scatter")) MUST(ncclReduceScatter(in, out, n, type, op, comm, NULL));
   if (IS("broadcast")) MUST(ncclBroadcast(in, out, n, type, peer, comm, NULL));
@@ -64,6 +70,7 @@ static void Call(const char* word, int rank) {
   if (IS("signal")) raise(numbers[0]);
   if (IS("exit")) exit(numbers[0]);
   if (IS("gpu_hangs_after")) TellFakeGpu("FakeHangAfter", numbers[0]);
+  if (IS("device")) TellFakeGpu("FakeSetDevice", numbers[0]);
   if (IS("capture")) TellFakeGpu("FakeCapture", numbers[0]);
 }
 

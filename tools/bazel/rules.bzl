@@ -8,6 +8,10 @@ LIBC_ONLY_COPTS = [
     "-fno-rtti",
     "-fno-threadsafe-statics",
     "-fvisibility=hidden",
+    # A call passes through a dozen small functions and thread-locals, which only inlining makes cheap.
+    "-flto",
+    "-mprfchw",
+    "-ffat-lto-objects",
 ]
 
 def unit_test(name, deps, **kwargs):

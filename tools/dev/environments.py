@@ -1,4 +1,4 @@
-"""Installs the conda-forge environments of tools/env into the user's cache folder."""
+"""Installs the environments of tools/env into the user's cache folder."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from typing import Callable
 
 ROOT = Path(__file__).resolve().parents[2]
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rankwatch"
@@ -17,10 +18,33 @@ RATTLER = "py-rattler==0.22.0"
 
 
 def environment(name: str) -> Path:
-    """Returns the prefix of tools/env/NAME.txt, installing it on first use.
+    """Returns the prefix of tools/env/NAME.txt, installing it on first use."""
 
-    The prefix is named by its packages, so clones share it and a changed pin gets a new one.
-    """
+    def install(prefix: Path, specs: list[str]) -> None:
+        script = Path(__file__).with_name("conda_install.py")
+        env = {**os.environ, "PYTHONPATH": str(_rattler())}
+        subprocess.run([sys.executable, script, prefix, CACHE / "packages", *specs], env=env, check=True)
+
+    return _cached(name, install)
+
+
+def pypi_environment() -> Path:
+    """Returns a virtual environment with the packages of tools/env/pypi.txt."""
+    python = environment("build") / "bin/python"
+
+    def install(prefix: Path, specs: list[str]) -> None:
+        subprocess.run([python, "-m", "venv", prefix], check=True)
+        subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-cache-dir", *specs], check=True)
+
+    return _cached("pypi", install)
+
+
+def pypi_packages() -> Path:
+    return next(pypi_environment().glob("lib/python*/site-packages"))
+
+
+def _cached(name: str, install: Callable[[Path, list[str]], None]) -> Path:
+    """The prefix is named by its packages, so clones share it and a changed pin gets a new one."""
     lines = (ROOT / "tools" / "env" / f"{name}.txt").read_text().splitlines()
     specs = [line.strip() for line in lines if line.strip() and not line.startswith("#")]
     digest = hashlib.sha256("\n".join(sorted(specs)).encode()).hexdigest()[:10]
@@ -34,11 +58,7 @@ def environment(name: str) -> Path:
         if not complete.exists():
             print(f"dev: installing the {name} environment in {prefix}", file=sys.stderr)
             shutil.rmtree(prefix, ignore_errors=True)
-            subprocess.run(
-                [sys.executable, Path(__file__).with_name("conda_install.py"), prefix, CACHE / "packages", *specs],
-                env={**os.environ, "PYTHONPATH": str(_rattler())},
-                check=True,
-            )
+            install(prefix, specs)
             complete.touch()
     return prefix
 

@@ -14,10 +14,10 @@ from tools.dev.install import install
 SANITIZERS = {"address": "address,undefined", "thread": "thread"}
 TESTS = ["nccl_programs", "nccl_waits", "analyze", "analyze_dumps", "coordinator", "daemon", "status", "stopping"]
 
-# These run Python or a shell with the library preloaded, preload something else, look at how the
-# plain build is linked, or would take minutes. A sanitizer's runtime must be a program's first library.
+# These run Python or a shell with the library preloaded, preload something else, or would take
+# minutes. A sanitizer's runtime must be a program's first library.
 LEFT_OUT = (
-    "needs_only_libc loaded_privately without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
+    "without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
     "gpu turned_off in_kernel was_collected kept_trace memory_cap"
 )
 
