@@ -45,7 +45,7 @@ class Training:
     def wait_for(self, call: Recorded) -> None:
         """A background thread's peers may come much later, so the next update does not wait for its calls."""
         member = call.communicator.member
-        if (threading.get_ident() == self.thread or in_backward()) and call.sequence > self.awaited.get(member, 0):
+        if call.sequence > self.awaited.get(member, 0) and (threading.get_ident() == self.thread or in_backward()):
             self.awaited[member] = call.sequence
 
     def sent_bucket(self, call: Recorded) -> None:

@@ -16,6 +16,7 @@ from rankwatch._hook.recorder import Operation, Signature
 from rankwatch._hook.signatures import gathering, plain, scattering
 
 Arguments = Dict[str, Any]
+_RedOpType: Any = dist.ReduceOp.RedOpType
 
 
 def _first(lists: list[Any]) -> Any:
@@ -68,12 +69,13 @@ class Operator:
         """Returns the recorded call, and whether its caller waits where the hook can see."""
         given = dict(zip(self.names, args))
         tensor = _some_tensor(args)
-        group, device = dist.ProcessGroup.unbox(given["process_group"]), tensor.device
-        communicator = groups.current.communicator(group, device.type, device.index if tensor.is_cuda else None)
+        group = dist.ProcessGroup.unbox(given["process_group"])
+        device = "cpu" if tensor.is_cpu else "cuda" if tensor.is_cuda else tensor.device.type
+        communicator = groups.current.communicator(group, device, tensor.get_device() if device == "cuda" else None)
         if tensor.is_meta:
             return None
         if communicator is None:
-            groups.current.check_device(group, device.type, caller)
+            groups.current.check_device(group, device, caller)
             return None
         in_c10d = caller is not None and caller.f_code.co_filename == c10d.__file__
         try:
@@ -96,16 +98,19 @@ class Operator:
         return call, in_c10d
 
     def _reduction(self, boxed: Any, c10d_frame: FrameType | None) -> int:
+        # Reading the boxed value is slow, and older releases do not let Python do it.
+        op = c10d_frame.f_locals.get("op") if c10d_frame is not None else None
+        if type(op) is _RedOpType:
+            return self.reductions[op.value]
         if "op" in boxed._method_names():
             return self.reductions[boxed.op()]
-        # Older releases do not let Python read the boxed value.
-        op = c10d_frame.f_locals.get("op") if c10d_frame is not None else None
-        if not isinstance(op, (dist.ReduceOp, dist.ReduceOp.RedOpType)):
-            return signatures.ANY_REDUCTION
-        return self.reductions[int(getattr(op, "op", op))]
+        return self.reductions[int(op.op)] if isinstance(op, dist.ReduceOp) else signatures.ANY_REDUCTION
 
 
 def _some_tensor(values: Any) -> Any:
+    first = values[0] if values else None
+    if type(first) is list and first and type(first[0]) is torch.Tensor:
+        return first[0]
     for value in values:
         tensor = _some_tensor(value) if type(value) is list else value
         if issubclass(type(tensor), torch.Tensor):
@@ -125,12 +130,13 @@ def _expect_wait(result: Any, call: calls.Recorded, seen: bool) -> None:
 
 def _kernel(overload: Any, operator: Operator) -> Callable[..., Any]:
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    redispatch, before = overload.redispatch, operator.before
 
     @never_compiled
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        recorded = guarded(operator.before, args, sys._getframe().f_back)
+        recorded = guarded(before, args, sys._getframe().f_back)
         try:
-            result = overload.redispatch(keyset & below, *args, **kwargs)
+            result = redispatch(keyset & below, *args, **kwargs)
         except Exception as error:
             if recorded is not None:
                 guarded(calls.abandon, recorded[0].communicator, error)

@@ -63,8 +63,8 @@ def _study(callers: Sequence[Caller]) -> Reader | None:
         callee = code
         if not wanted:
             break
-    if not readers:
-        return None
+    if len(readers) < 2:
+        return readers[0] if readers else None
     return lambda frames: next(filter(None, (read(frames) for read in readers)), None)
 
 

@@ -27,6 +27,16 @@ class KeySource:
     def names(self) -> set[str]:
         return used_names(self.container)
 
+    def keys(self, variables: dict[str, Any]) -> tuple[str, ...] | None:
+        """The texts of `entries`, which for the usual dictionary take no loop in Python."""
+        keys = peek.plain_keys(evaluate(self.container, variables))
+        if keys is None or len(keys) > MAX_KEYS:
+            entries = self.entries(variables)
+            return None if entries is None else tuple(text for text, _ in entries)
+        for step in self.order:
+            keys = keys[::-1] if step == "reversed" else tuple(sorted(keys))
+        return keys
+
     def entries(self, variables: dict[str, Any]) -> list[tuple[str, Any]] | None:
         """Each key's text and value, in the loop's order; or None if the container is not one of keys."""
         container = evaluate(self.container, variables)

@@ -9,6 +9,9 @@ from types import FrameType, GetSetDescriptorType, MemberDescriptorType
 from typing import Any, Iterable
 
 MISSING: Any = object()
+_ONLY_STR = frozenset([str])
+# Before Python 3.13, f_locals refreshes the dictionary that these gave a function.
+_SEE_LOCALS = frozenset(["locals", "vars", "exec", "eval"] if sys.version_info < (3, 13) else [])
 
 
 def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
@@ -53,8 +56,17 @@ def items(value: Any) -> Iterable[tuple[Any, Any]] | None:
     return dict.items(value) if is_a(value, dict) else None
 
 
+def plain_keys(value: Any) -> tuple[str, ...] | None:
+    """The keys of the usual dictionary, whose keys are their own texts; or None for anything else."""
+    kind = type(value)
+    plain = (kind is dict or kind is OrderedDict) and _ONLY_STR.issuperset(map(type, dict.keys(value)))
+    return tuple(value) if plain else None
+
+
 def key_text(key: Any) -> str | None:
     """A key as a report shows it, or None if it may mean something else in another process."""
+    if type(key) is str:
+        return key
     if is_a(key, enum.Enum):
         return key_text(attributes(key).get("_name_"))
     if is_a(key, str):
@@ -68,19 +80,15 @@ def key_text(key: Any) -> str | None:
 def variables(frame: FrameType, names: Iterable[str]) -> dict[str, Any]:
     """The values of those of the names that the frame can see."""
     code = frame.f_code
-    # Before Python 3.13, f_locals refreshes the dictionary that locals() gave the function.
-    if not {"locals", "vars", "exec", "eval"}.isdisjoint(code.co_names) and sys.version_info < (3, 13):
+    if not _SEE_LOCALS.isdisjoint(code.co_names):
         return {}
-    own = {*code.co_varnames, *code.co_cellvars, *code.co_freevars}
     snapshot = frame.f_locals
-    found = {name: snapshot[name] for name in names if name in snapshot}
-    found.update(
-        {
-            name: frame.f_globals[name]
-            for name in names
-            if name not in own and name in frame.f_globals and name not in found
-        }
-    )
+    found = {}
+    for name in names:
+        if name in snapshot:
+            found[name] = snapshot[name]
+        elif name in frame.f_globals and name not in code.co_varnames + code.co_cellvars + code.co_freevars:
+            found[name] = frame.f_globals[name]
     # That dictionary stays with the frame, and would keep its tensors alive. A debugger may be using it.
     if type(snapshot) is dict and code.co_flags & 1 and frame.f_trace is None:
         snapshot.clear()

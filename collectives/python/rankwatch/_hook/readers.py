@@ -35,15 +35,14 @@ class LoopReader:
         variables = outer = peek.variables(frames[self.depth], self.names)
         if self.container_depth != self.depth:
             outer = peek.variables(frames[self.container_depth], self.container_names)
-        entries = self.source.entries(outer)
+        keys = self.source.keys(outer)
         key = peek.key_text(variables.get(self.source.key or ""))
-        if entries is None:
+        if keys is None:
             return self._remember(key) if key is not None and self.source.view else None
 
-        keys = tuple(text for text, _ in entries)
         if key is None:
             value = variables.get(self.source.value or "")
-            holders = [text for text, each in entries if each is value and value is not None]
+            holders = [text for text, each in self.source.entries(outer) or () if each is value and value is not None]
             counted = self._count(keys)
             key = holders[0] if len(holders) == 1 else counted
         return Keys(key, keys, Origin.INFERRED) if key in keys else None
@@ -72,5 +71,5 @@ class PackReader:
         self.names = source.names
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
-        entries = self.source.entries(peek.variables(frames[self.depth], self.names))
-        return Keys(None, tuple(text for text, _ in entries), Origin.INFERRED) if entries else None
+        keys = self.source.keys(peek.variables(frames[self.depth], self.names))
+        return Keys(None, keys, Origin.INFERRED) if keys else None

@@ -74,7 +74,7 @@ class Signature(NamedTuple):
     reduction: int = 0
     peer: int = 0
     tag: int = 0
-    shape: Sequence[int] = ()
+    shape: tuple[int, ...] = ()
     by_peer: Sequence[int] = ()  # The counts sent to each peer, then those received, if they differ.
 
 
@@ -84,6 +84,8 @@ class Keys(NamedTuple):
     origin: Origin = Origin.DESCRIPTIVE
     remembered: bool = False  # `keys` are those seen at this line so far, not those of this pass.
 
+
+NO_KEYS = Keys()
 
 # journal::Call.
 _CALL = struct.Struct("<7Qq2I2i8B4I")
@@ -146,17 +148,26 @@ def identify(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
-def record_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, discarded: bool) -> int:
-    """Returns the call's sequence number, which it is given unless it has one, or 0 if it was lost."""
-    shape = tuple(signature.shape) if 1 < len(signature.shape) <= 4 and max(signature.shape) < 2**32 else ()
+@functools.lru_cache(maxsize=4096)
+def _pack_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, discarded: bool) -> bytes:
+    shape = signature.shape if 1 < len(signature.shape) <= 4 and max(signature.shape) < 2**32 else ()
     key = _define_fields(_KEYS, (keys.key,)) if keys.key is not None else 0
     key_list = _define_fields(_KEYS, keys.keys) if keys.keys else 0
-    record = _CALL.pack(
+    return _CALL.pack(
         *(0, sequence, signature.elements, key, key_list, site, 0, 0, member, 0, signature.peer, signature.tag),
         *(signature.operation, signature.data_type, signature.reduction, keys.origin),
         *(discarded, len(shape), keys.remembered, 0),
         *(*shape, 0, 0, 0, 0)[:4],
     )
+
+
+os.register_at_fork(after_in_child=_pack_call.cache_clear)
+
+
+def record_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, discarded: bool) -> int:
+    """Returns the call's sequence number, which it is given unless it has one, or 0 if it was lost."""
+    head = signature._replace(by_peer=()) if signature.by_peer else signature
+    record = _pack_call(member, head, keys, site, sequence, discarded)
     if signature.by_peer:
         record += struct.pack(f"<{len(signature.by_peer)}Q", *signature.by_peer)
     return int(_call(record, len(record)))

@@ -12,13 +12,16 @@ from typing import Callable, Sequence
 import torch
 
 from rankwatch._hook import frameworks, inference, recorder, source
-from rankwatch._hook.recorder import Keys, Origin
+from rankwatch._hook.recorder import NO_KEYS, Keys, Origin
 
 MAX_FRAMES = 64
 MAX_USER_FRAMES = 4
 MAX_CACHED = 8192
 
 KEYS = os.environ.get("RANKWATCH_INFER_KEYS", "on")
+# What an inferred key may prove, at most. A higher origin proves less.
+_STRONGEST = Origin.DESCRIPTIVE if KEYS == "off" else Origin.ADVISORY if KEYS == "warn" else Origin.INFERRED
+_STRONGEST_UNREDUCED = max(_STRONGEST, Origin.HINT)
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _TORCH = os.path.dirname(torch.__file__) + os.sep
 _STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
@@ -61,6 +64,7 @@ class Spot:
             self.owner = Owner.TORCH
         else:
             self.owner = Owner.USER
+        self.is_user = self.owner is Owner.USER
 
     def define(self, via: Spot | None, rank_test: str) -> int:
         path = self.code.co_filename
@@ -111,9 +115,9 @@ class Route:
     def keys(self, frames: Sequence[FrameType], reduces: bool) -> Keys:
         keys = self._read(frames) if self._read is not None else None
         if keys is None:
-            return Keys()
-        weakest = Origin.DESCRIPTIVE if KEYS == "off" else Origin.ADVISORY if KEYS == "warn" else Origin.INFERRED
-        return keys._replace(origin=max(keys.origin, weakest, Origin.INFERRED if reduces else Origin.HINT))
+            return NO_KEYS
+        strongest = _STRONGEST if reduces else _STRONGEST_UNREDUCED
+        return keys if keys.origin >= strongest else keys._replace(origin=strongest)
 
 
 _spots: dict[tuple[int, int], Spot] = {}
@@ -123,21 +127,26 @@ os.register_at_fork(after_in_child=_routes.clear)
 
 def trace(frame: FrameType | None) -> tuple[list[FrameType], Route]:
     """Returns the frames from `frame` up to the user's first few, and their route."""
-    if len(_spots) + len(_routes) > MAX_CACHED:
-        _spots.clear()
-        _routes.clear()
     frames: list[FrameType] = []
     spots: list[Spot] = []
     users = 0
-    while frame is not None and users < MAX_USER_FRAMES and len(spots) < MAX_FRAMES:
+    for _ in range(MAX_FRAMES):
+        if frame is None or users == MAX_USER_FRAMES:
+            break
         place = (id(frame.f_code), frame.f_lasti)
         spot = _spots.get(place) or _spots.setdefault(place, Spot(frame.f_code, frame.f_lineno))
-        users += spot.owner is Owner.USER
+        users += spot.is_user
         frames.append(frame)
         spots.append(spot)
         frame = frame.f_back
     way = tuple(spots)
-    return frames, _routes.get(way) or _routes.setdefault(way, Route(spots))
+    route = _routes.get(way)
+    if route is None:
+        if len(_spots) + len(_routes) > MAX_CACHED:
+            _spots.clear()
+            _routes.clear()
+        route = _routes[way] = Route(spots)
+    return frames, route
 
 
 def site_of(frame: FrameType | None) -> int:

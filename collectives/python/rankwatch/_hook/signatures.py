@@ -48,10 +48,11 @@ def plain(
     operation: Operation, tensors: Sequence[Tensor], reduction: int = 0, peer: int = 0, tag: int = 0
 ) -> Signature:
     """A call with one size for every rank. Several tensors are a coalesced call, and count together."""
+    first = tensors[0]
+    if len(tensors) == 1 and first.dtype in _TYPES:
+        return Signature(operation, _TYPES[first.dtype], first.numel(), reduction, peer, tag, first.shape)
     data_type, counts = _counts(tensors)
-    return Signature(
-        operation, data_type, sum(counts), reduction, peer, tag, tensors[0].shape if len(counts) == 1 else ()
-    )
+    return Signature(operation, data_type, sum(counts), reduction, peer, tag, first.shape if len(counts) == 1 else ())
 
 
 def _by_peer(signature: Signature, sent: list[int], received: list[int]) -> Signature:

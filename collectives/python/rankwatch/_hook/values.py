@@ -18,6 +18,7 @@ from rankwatch._hook.recorder import Operation, Signature
 MAX_ELEMENTS = 1024
 MAX_COPIES = 256
 SUM, AVG = 1, 5
+_SUMS = (Operation.ALL_REDUCE, Operation.REDUCE)
 
 
 class Summands(NamedTuple):
@@ -35,25 +36,36 @@ os.register_at_fork(after_in_child=_copying.clear)
 def inspect(call: Recorded, signature: Signature, tensor: Any) -> None:
     """Call before the reduction, which overwrites the tensor."""
     if (
-        signature.operation not in (Operation.ALL_REDUCE, Operation.REDUCE)
-        or signature.reduction not in (SUM, AVG)
+        signature.reduction not in (SUM, AVG)
+        or signature.operation not in _SUMS
         or signature.elements > MAX_ELEMENTS
         or call.of_gradients
         or type(tensor) is not torch.Tensor
         or not tensor.is_floating_point()
-        or tensor.layout != torch.strided
+        or tensor.layout is not torch.strided
     ):
         return
-    names = _labels.pending.rows or ((call.keys.key,) if call.keys.key else call.keys.keys)
-    summands = Summands(call, recorder.current_step(), names, tensor.data_ptr(), tensor)
-    if tensor.device.type == "cpu":
-        _check(summands)
+    if tensor.is_cpu:
+        if not math.isfinite(sum(_flat(tensor))):
+            _check(_summands(call, tensor, tensor))
     elif tensor.is_cuda and not capturing():
         check_copies()
         if len(_copying) < MAX_COPIES:
             copy = tensor.detach().to("cpu", non_blocking=True)
             copied = torch.cuda.current_stream(tensor.device).record_event()
-            _copying.append((copied, summands._replace(on_host=copy)))
+            _copying.append((copied, _summands(call, tensor, copy)))
+
+
+def _summands(call: Recorded, tensor: Any, on_host: Any) -> Summands:
+    names = _labels.pending.rows or ((call.keys.key,) if call.keys.key else call.keys.keys)
+    return Summands(call, recorder.current_step(), names, tensor.data_ptr(), on_host)
+
+
+def _flat(tensor: Any) -> list[float]:
+    """`detach` and `reshape` go through the dispatcher, and take ten times as long as `tolist`."""
+    rank = tensor.dim()
+    values = tensor.tolist() if rank < 2 else tensor.detach().reshape(-1).tolist()
+    return values if rank else [values]  # type: ignore[no-any-return]
 
 
 def check_copies() -> None:
@@ -62,7 +74,7 @@ def check_copies() -> None:
 
 
 def _check(summands: Summands) -> None:
-    values = summands.on_host.detach().reshape(-1).tolist()
+    values = _flat(summands.on_host)
     bad = None if math.isfinite(sum(values)) else next((i for i, x in enumerate(values) if not math.isfinite(x)), None)
     if bad is None or summands.call.wait is None or steps.current.is_gradient(summands.address):
         return
