@@ -12,6 +12,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "tools/cli/flags.h"
+#include "tools/cli/local_link.h"
+#include "watchdog/agent/grpc_link.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -51,26 +53,26 @@ std::string TargetFor(int port) {
 
 }  // namespace
 
-absl::StatusOr<Endpoint> CoordinatorFinder::Dial() {
+absl::StatusOr<std::unique_ptr<Link>> CoordinatorFinder::Dial(const Link::Wake& wake) {
   const Credentials& credentials = options_.credentials;
-  if (!options_.daemon.empty()) {
-    return Endpoint{Connect(options_.daemon, credentials), credentials.token};
-  }
+  const auto to = [&](const std::string& address, const Credentials& secrets) {
+    return std::make_unique<GrpcLink>(Connect(address, secrets), secrets.token, wake);
+  };
+  if (!options_.daemon.empty()) return to(options_.daemon, credentials);
   if (server_ == nullptr && !options_.listen.empty()) {
     auto server = CoordinatorServer::Start({options_.listen, credentials});
-    if (!server.ok()) return Endpoint{Connect(options_.listen, credentials), credentials.token};
+    if (!server.ok()) return to(options_.listen, credentials);
     server_ = *std::move(server);
-    token_ = credentials.token;
   }
   if (server_ == nullptr && folder_ != nullptr) {
     const absl::StatusOr<std::string> address = folder_->FindHost([&] { return HostForFolder(); });
     if (server_ == nullptr && !address.ok() && options_.networked) return address.status();
     if (server_ == nullptr && address.ok() && !address->empty()) {
-      return Endpoint{Connect(*address, {}), folder_->job().token()};
+      return to(*address, {.token = folder_->job().token()});
     }
   }
   if (server_ == nullptr) server_ = CoordinatorServer::Start({}).value();
-  return Endpoint{server_->InProcessChannel(), token_};
+  return LinkLocally(server_->jobs(), wake);
 }
 
 std::string CoordinatorFinder::HostForFolder() {
@@ -80,7 +82,6 @@ std::string CoordinatorFinder::HostForFolder() {
   auto server = CoordinatorServer::Start({address, {.token = folder_->job().token()}});
   if (!server.ok()) return "";
   server_ = *std::move(server);
-  token_ = folder_->job().token();
   return options_.networked ? TargetFor(server_->port()) : address;
 }
 

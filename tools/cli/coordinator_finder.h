@@ -8,7 +8,7 @@
 #include "proto/transport.h"
 #include "tools/cli/out_folder.h"
 #include "watchdog/agent/command.h"
-#include "watchdog/agent/uplink.h"
+#include "watchdog/agent/link.h"
 #include "watchdog/coordinator/server.h"
 
 namespace rankwatch::cli {
@@ -27,7 +27,7 @@ class CoordinatorFinder {
   CoordinatorFinder(Options options, OutFolder* folder)
       : options_(std::move(options)), folder_(folder) {}
 
-  absl::StatusOr<Endpoint> Dial();
+  absl::StatusOr<std::unique_ptr<Link>> Dial(const Link::Wake& wake);
 
   // Stays a while for the agents that this one is the host of. Those that remain find another.
   void Linger(Command& command);
@@ -39,7 +39,6 @@ class CoordinatorFinder {
   const Options options_;
   OutFolder* const folder_;
   std::unique_ptr<CoordinatorServer> server_;
-  std::string token_;  // Of `server_`.
 };
 
 }  // namespace rankwatch::cli

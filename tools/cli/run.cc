@@ -135,10 +135,9 @@ int Run(RunOptions options) {
   while (true) {
     Reporter reporter(options.out, folder);
     trace::Writer* const writer = trace.ok() ? trace->get() : nullptr;
+    const Dial dial = [&](const Link::Wake& wake) { return finder.Dial(wake); };
     const proto::Report report =
-        Agent(
-            options.agent, command, *journals, [&] { return finder.Dial(); }, writer, reporter)
-            .Run();
+        Agent(options.agent, command, *journals, dial, writer, reporter).Run();
     reporter.Finish(report, writer != nullptr ? writer->Close() : trace.status());
     if (!AwaitRestart(command, *journals)) {
       finder.Linger(command);

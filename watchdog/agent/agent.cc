@@ -20,12 +20,18 @@ namespace {
 using journal::GateState;
 using proto::Finding;
 
-// Journals are read this often unless a gate rings first: while calls come, and after a pause.
-constexpr absl::Duration kBusyInterval = absl::Milliseconds(4);
-constexpr absl::Duration kIdleInterval = absl::Milliseconds(20);
-constexpr absl::Duration kBusyTime = absl::Seconds(1);
+// How often the journals are looked at for something urgent, how often they are read regardless,
+// and how often a batch is sent with nothing in it. A gate that rings does not wait for these.
+struct Tempo {
+  absl::Duration look, read, heartbeat;
+};
+constexpr Tempo kBusy = {absl::Milliseconds(5), absl::Milliseconds(40), absl::Milliseconds(100)};
+constexpr Tempo kIdle = {absl::Milliseconds(25), absl::Milliseconds(100), absl::Milliseconds(200)};
 
-constexpr absl::Duration kHeartbeat = absl::Milliseconds(100);
+// A job is idle after this long with no event, which is time enough to prove a deadlock.
+constexpr absl::Duration kBusyTime = absl::Milliseconds(1500);
+
+const Tempo& TempoAfter(absl::Duration silence) { return silence < kBusyTime ? kBusy : kIdle; }
 
 // A trace of a job that was killed shows by these how long it hung.
 constexpr absl::Duration kStoredHeartbeat = absl::Milliseconds(500);
@@ -106,9 +112,12 @@ proto::Hello Agent::Greeting() const {
 }
 
 void Agent::Turn() {
-  journals_.Wait(Now() - last_event_ < kBusyTime ? kBusyInterval : kIdleInterval,
-                 {{command_.signal_fd(), POLLIN}, {uplink_.ready_fd(), POLLIN}});
+  const Tempo& tempo = TempoAfter(Now() - last_event_);
+  const bool called =
+      journals_.Wait(tempo.look, {{command_.signal_fd(), POLLIN}, {uplink_.ready_fd(), POLLIN}});
   const absl::Time now = Now();
+  const bool reads = journals_.Urgent() || InHaste() || now - last_read_ >= tempo.read;
+  if (!called && !reads) return;
   command_.HandleSignals();
   for (const int signal : command_.TakeSignals()) {
     const bool notice = signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM;
@@ -117,7 +126,13 @@ void Agent::Turn() {
   }
   TakeVerdicts(now);
   MoveGates(now);
-  Forward(now);
+  if (reads) Forward(now);
+}
+
+// A rank is at its gate, or a finding waits for the other ranks' calls or stacks.
+bool Agent::InHaste() const {
+  return !awaited_.empty() || !unsent_.empty() || stack_taker_.asking() || stopped_ ||
+         !std::ranges::all_of(report_.findings(), &Finding::settled);
 }
 
 void Agent::Flush(bool last) {
@@ -174,6 +189,7 @@ void Agent::SendEnding(proto::Ending::Kind kind, int signal) {
 }
 
 void Agent::Forward(absl::Time now) {
+  last_read_ = now;
   for (auto& [process, stacks] : stack_taker_.TakeAnswers()) {
     journals_.AddStacks(process, std::move(stacks));
   }
@@ -181,9 +197,11 @@ void Agent::Forward(absl::Time now) {
   const WatchedProcess::Awaited before = std::exchange(awaited_, journals_.Awaited());
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
+  if (unsent_.empty()) unsent_.swap(events);
   absl::c_move(events, std::back_inserter(unsent_));
   // A gate's batch does not put off the agent's turn, or all agents would come to send at once.
-  const bool turn = now >= next_turn_ && (!unsent_.empty() || now - last_sent_ >= kHeartbeat);
+  const bool beat = now - last_sent_ >= TempoAfter(now - last_event_).heartbeat;
+  const bool turn = now >= next_turn_ && (!unsent_.empty() || beat);
   if (turn) next_turn_ = now + uplink_.pace();
   if (turn || (!awaited_.empty() && (awaited_ != before || !unsent_.empty()))) Flush();
 }
@@ -307,8 +325,8 @@ void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
   for (TakeVerdicts(Now()); !done() && uplink_.has_stream() && Now() < deadline;
        TakeVerdicts(Now())) {
     pollfd ready = {uplink_.ready_fd(), POLLIN};
-    poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(kHeartbeat)));
-    if (Now() - last_sent_ >= std::max(kHeartbeat, uplink_.pace())) Flush();
+    poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(kBusy.heartbeat)));
+    if (Now() - last_sent_ >= std::max(kBusy.heartbeat, uplink_.pace())) Flush();
   }
 }
 

@@ -57,6 +57,7 @@ class Agent {
  private:
   proto::Hello Greeting() const;
   void Turn();
+  bool InHaste() const;
   void Flush(bool last = false);
   void StoreGreeting();
   void Store(proto::AgentMessage& message);
@@ -91,6 +92,7 @@ class Agent {
   absl::Time last_stored_ = absl::InfinitePast();
   absl::Time last_sent_ = absl::InfinitePast();
   absl::Time next_turn_ = absl::InfinitePast();
+  absl::Time last_read_ = absl::InfinitePast();
   absl::Time last_event_ = absl::InfinitePast();
   std::optional<absl::Time> last_verdict_;
   std::optional<uint64_t> job_time_offset_ns_;  // From the monotonic clock.

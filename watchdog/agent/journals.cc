@@ -47,8 +47,9 @@ bool Journals::Answers(const std::string& address) {
   return !address.empty() && journal::RingBell(address.c_str());
 }
 
-void Journals::Wait(absl::Duration limit, std::vector<pollfd> others) {
+bool Journals::Wait(absl::Duration limit, std::vector<pollfd> others) {
   std::vector<pollfd> descriptors = std::move(others);
+  const ptrdiff_t own = std::ssize(descriptors);
   descriptors.push_back({listener_.get(), POLLIN});
   descriptors.push_back({bell_.get(), POLLIN});
   for (const Descriptor& connection : connections_) {
@@ -60,6 +61,15 @@ void Journals::Wait(absl::Duration limit, std::vector<pollfd> others) {
   for (size_t i = 0; i < processes_.size(); ++i) {
     if (descriptors[exits + i].revents != 0) processes_[i]->NoticeExit(MonotonicNs());
   }
+  const auto ready = [](const pollfd& each) { return each.revents != 0; };
+  urgent_ |= std::any_of(descriptors.begin() + own, descriptors.end(), ready);
+  return std::any_of(descriptors.begin(), descriptors.begin() + own, ready);
+}
+
+bool Journals::Urgent() {
+  const bool alone = std::ranges::count_if(processes_, &WatchedProcess::is_rank) < 2;
+  for (const auto& process : processes_) urgent_ |= process->LookAhead(scout_, alone);
+  return urgent_;
 }
 
 void Journals::Accept() {
@@ -103,6 +113,7 @@ std::vector<proto::Event> Journals::Read() {
   Accept();
   std::vector<proto::Event> events = std::exchange(held_, {});
   const size_t due = events.size();
+  events.reserve(last_read_size_ + last_read_size_ / 4);
   for (const auto& process : processes_) process->Read(start_ns, look, events);
   NoticeFailures();
   std::erase_if(processes_, [](const auto& process) { return process->finished(); });
@@ -112,13 +123,21 @@ std::vector<proto::Event> Journals::Read() {
   }
 
   // What caused an event from during this sweep may be in a journal that had been read already.
-  const auto late =
-      std::stable_partition(events.begin() + due, events.end(),
-                            [&](const auto& event) { return event.time_ns() <= start_ns; });
-  held_.assign(std::make_move_iterator(late), std::make_move_iterator(events.end()));
-  events.erase(late, events.end());
-  std::ranges::stable_sort(events, {}, &proto::Event::time_ns);
-  return events;
+  std::vector<std::pair<uint64_t, size_t>> order;  // Events are slow to move, so these are sorted.
+  for (size_t i = 0; i < events.size(); ++i) {
+    if (i < due || events[i].time_ns() <= start_ns) {
+      order.emplace_back(events[i].time_ns(), i);
+    } else {
+      held_.push_back(std::move(events[i]));
+    }
+  }
+  std::ranges::sort(order);
+  std::vector<proto::Event> sorted;
+  sorted.reserve(order.size());
+  for (const auto& [time_ns, i] : order) sorted.push_back(std::move(events[i]));
+  urgent_ = urgent_ && !held_.empty();
+  last_read_size_ = events.size();
+  return sorted;
 }
 
 void Journals::NoticeExits() {

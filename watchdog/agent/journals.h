@@ -31,8 +31,12 @@ class Journals {
   // What a process needs in RANKWATCH_AGENT.
   const std::string& address() const { return address_; }
 
-  // Returns after `limit`, or once Read has something urgent or one of `others` is readable.
-  void Wait(absl::Duration limit, std::vector<pollfd> others);
+  // Returns after `limit`, or sooner for a gate, a new process or an exit, or when one of `others`
+  // is readable. The result says whether one of those is.
+  bool Wait(absl::Duration limit, std::vector<pollfd> others);
+
+  // Whether Read has something that should not wait. It makes no system call.
+  bool Urgent();
 
   // Returns the events since the last call, oldest first.
   std::vector<proto::Event> Read();
@@ -77,7 +81,10 @@ class Journals {
   uint64_t first_id_ = 0;
   uint64_t count_ = 0;
   uint64_t next_look_ns_ = 0;
+  size_t last_read_size_ = 0;
   Attempts attempts_;
+  Scout scout_;
+  bool urgent_ = false;
 };
 
 }  // namespace rankwatch

@@ -22,6 +22,8 @@ class StackTaker {
   // Returns the answers that are ready, by process.
   std::map<uint64_t, proto::Stacks> TakeAnswers();
 
+  bool asking() const { return !inquiries_.empty(); }
+
   // Whether any such thread still runs. Static objects must not be destroyed under it.
   static bool Busy();
 

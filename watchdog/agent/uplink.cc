@@ -17,9 +17,9 @@ constexpr size_t kMaxQueued = 256;
 constexpr size_t kMaxUnanswered = 1024;
 constexpr absl::Duration kMaxPace = absl::Seconds(2);
 
-bool IsRefusal(grpc::StatusCode code) {
-  return code == grpc::UNAUTHENTICATED || code == grpc::PERMISSION_DENIED ||
-         code == grpc::RESOURCE_EXHAUSTED || code == grpc::INVALID_ARGUMENT;
+bool IsRefusal(const absl::Status& end) {
+  return absl::IsUnauthenticated(end) || absl::IsPermissionDenied(end) ||
+         absl::IsResourceExhausted(end) || absl::IsInvalidArgument(end);
 }
 
 // Every coordinator answers a batch of number zero, and says which others it has.
@@ -37,10 +37,9 @@ Uplink::Uplink(Dial dial, proto::Hello hello)
       ready_(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)) {}
 
 void Uplink::Open(absl::Time now) {
-  const absl::StatusOr<Endpoint> endpoint = dial_();
-  if (!endpoint.ok()) return Fail(std::string(endpoint.status().message()), false, now);
-  link_ = std::make_unique<Link>(endpoint->channel, endpoint->token,
-                                 [fd = ready_.get()] { eventfd_write(fd, 1); });
+  auto link = dial_([fd = ready_.get()] { eventfd_write(fd, 1); });
+  if (!link.ok()) return Fail(std::string(link.status().message()), false, now);
+  link_ = *std::move(link);
   auto hello = std::make_shared<proto::AgentMessage>();
   *hello->mutable_hello() = hello_;
   link_->Send(std::move(hello));
@@ -116,9 +115,8 @@ std::vector<proto::Verdict> Uplink::Poll(absl::Time now) {
   std::vector<proto::Verdict> verdicts = link_->TakeVerdicts();
   for (const proto::Verdict& verdict : verdicts) Take(verdict);
   Pump();
-  if (const std::optional<grpc::Status> end = link_->ended(); end && !(closed_ && end->ok())) {
-    Fail(end->ok() ? "it ended the stream" : end->error_message(), IsRefusal(end->error_code()),
-         now);
+  if (const std::optional<absl::Status> end = link_->ended(); end && !(closed_ && end->ok())) {
+    Fail(end->ok() ? "it ended the stream" : std::string(end->message()), IsRefusal(*end), now);
   }
   return verdicts;
 }

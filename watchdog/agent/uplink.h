@@ -19,13 +19,8 @@
 
 namespace rankwatch {
 
-struct Endpoint {
-  std::shared_ptr<grpc::Channel> channel;
-  std::string token;
-};
-
 // Finds the coordinator anew for each stream.
-using Dial = std::function<absl::StatusOr<Endpoint>()>;
+using Dial = std::function<absl::StatusOr<std::unique_ptr<Link>>(Link::Wake)>;
 
 // Gets each batch of one attempt to the coordinator once, over as many streams as it takes. No call
 // waits for the network.

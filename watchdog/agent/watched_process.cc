@@ -50,7 +50,7 @@ WatchedProcess::~WatchedProcess() {
 }
 
 proto::Event& WatchedProcess::Append(std::vector<proto::Event>& events, uint64_t time_ns,
-                                     proto::Event event) {
+                                     proto::Event&& event) {
   time_ns_ = std::max(time_ns_, time_ns);
   event.set_time_ns(time_ns_);
   event.set_process(id_);
@@ -64,6 +64,16 @@ void WatchedProcess::NoticeExit(uint64_t now_ns) {
   exit_ns_ = now_ns;
   const int status = header_->exit_status - 1;
   if (!exit_->has_status() && exit_->signal() == 0 && status >= 0) exit_->set_status(status);
+}
+
+bool WatchedProcess::LookAhead(Scout& scout, bool alone) {
+  bool urgent = false;
+  for (std::optional<journal::Entry> entry;
+       unread_ < kMaxEntriesPerRead / 2 && (entry = reader_.Peek()); ++unread_) {
+    // With no other rank here, only the coordinator can tell whether a call differs.
+    urgent |= scout.IsUrgent(*entry, decoder_.members()) || alone;
+  }
+  return urgent || unread_ == kMaxEntriesPerRead / 2;
 }
 
 void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto::Event>& events) {
@@ -82,6 +92,7 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
   look_at_waits |= stacks_ || exit_;
   const std::vector<journal::Wait> waits =
       look_at_waits ? reader_.Waits() : std::vector<journal::Wait>();
+  unread_ = 0;
   int entries = 0;
   for (std::optional<journal::Entry> entry;
        entries < kMaxEntriesPerRead && (entry = reader_.Next()); ++entries) {

@@ -14,6 +14,7 @@
 #include "watchdog/agent/decoder.h"
 #include "watchdog/agent/descriptor.h"
 #include "watchdog/agent/exit_watch.h"
+#include "watchdog/agent/scout.h"
 
 namespace rankwatch {
 
@@ -34,6 +35,9 @@ class WatchedProcess {
   // seen that. With `look_at_waits`, it adds the waits that stood at the last such call too.
   void Read(uint64_t now_ns, bool look_at_waits, std::vector<proto::Event>& events);
   void NoticeExit(uint64_t now_ns);
+
+  // Shows the scout the new entries. Returns whether they should be read now.
+  bool LookAhead(Scout& scout, bool alone);
 
   // The next Read appends them, after everything that the process has done by then.
   void AddStacks(proto::Stacks stacks) { stacks_ = std::move(stacks); }
@@ -61,7 +65,7 @@ class WatchedProcess {
   WatchedProcess(std::shared_ptr<journal::Header> header, journal::Reader reader,
                  const Descriptor& connection, uint64_t id);
   proto::Event& Append(std::vector<proto::Event>& events, uint64_t time_ns,
-                       proto::Event event = {});
+                       proto::Event&& event = {});
   void AppendWaits(const std::vector<journal::Wait>& waits, uint64_t now_ns,
                    std::vector<proto::Event>& events);
 
@@ -75,6 +79,7 @@ class WatchedProcess {
   uint64_t parent_ = 0;
   uint64_t time_ns_ = 0;
   uint64_t dropped_ = 0;
+  int unread_ = 0;                 // Entries that have been looked at.
   std::set<uint64_t> seen_waits_;  // The ids at the last look.
   std::string sent_waits_;
   std::optional<proto::Stacks> stacks_;

@@ -13,7 +13,7 @@ namespace {
 
 using proto::Finding;
 
-// An agent sends a batch ten times a second. Its peers' gates open by themselves after ten seconds.
+// An agent sends several batches a second. Its peers' gates open by themselves after ten seconds.
 constexpr absl::Duration kMinSilence = absl::Seconds(2), kMaxSilence = absl::Seconds(5);
 constexpr absl::Duration kRollCallInterval = absl::Milliseconds(100);
 

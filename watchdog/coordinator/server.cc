@@ -61,10 +61,4 @@ CoordinatorServer::~CoordinatorServer() {
   server_->Shutdown(std::chrono::system_clock::now() + std::chrono::seconds(jobs_.agents() == 0));
 }
 
-std::shared_ptr<grpc::Channel> CoordinatorServer::InProcessChannel() {
-  grpc::ChannelArguments arguments;
-  arguments.SetMaxReceiveMessageSize(-1);
-  return server_->InProcessChannel(arguments);
-}
-
 }  // namespace rankwatch

@@ -5,7 +5,6 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "grpcpp/channel.h"
 #include "grpcpp/server.h"
 #include "proto/transport.h"
 #include "watchdog/coordinator/jobs.h"
@@ -17,7 +16,7 @@ namespace rankwatch {
 class CoordinatorServer {
  public:
   struct Options {
-    std::string address;  // Empty for none: it is then reached only through InProcessChannel.
+    std::string address;  // Empty for none: it is then reached only through jobs().
     Credentials credentials;
     Jobs::Options jobs;
   };
@@ -29,7 +28,6 @@ class CoordinatorServer {
 
   int port() const { return port_; }
   Jobs& jobs() { return jobs_; }
-  std::shared_ptr<grpc::Channel> InProcessChannel();
 
  private:
   explicit CoordinatorServer(const Options& options)

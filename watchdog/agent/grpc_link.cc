@@ -1,4 +1,4 @@
-#include "watchdog/agent/link.h"
+#include "watchdog/agent/grpc_link.h"
 
 #include <utility>
 
@@ -6,8 +6,8 @@
 
 namespace rankwatch {
 
-Link::Link(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
-           std::function<void()> wake)
+GrpcLink::GrpcLink(const std::shared_ptr<grpc::Channel>& channel, const std::string& token,
+                   Wake wake)
     : wake_(std::move(wake)), stub_(proto::Coordinator::NewStub(channel)) {
   AddToken(token, context_);
   stub_->async()->Watch(&context_, this);
@@ -17,12 +17,12 @@ Link::Link(const std::shared_ptr<grpc::Channel>& channel, const std::string& tok
   StartCall();
 }
 
-Link::~Link() {
+GrpcLink::~GrpcLink() {
   context_.TryCancel();
   const absl::MutexLock lock(mutex_, absl::Condition(&done_));
 }
 
-void Link::Send(std::shared_ptr<const proto::AgentMessage> message) {
+void GrpcLink::Send(std::shared_ptr<const proto::AgentMessage> message) {
   {
     const absl::MutexLock lock(mutex_);
     if (closing_ || broken_) return;
@@ -31,12 +31,12 @@ void Link::Send(std::shared_ptr<const proto::AgentMessage> message) {
   Pump();
 }
 
-size_t Link::queued() const {
+size_t GrpcLink::queued() const {
   const absl::MutexLock lock(mutex_);
   return queue_.size();
 }
 
-void Link::Close() {
+void GrpcLink::Close() {
   {
     const absl::MutexLock lock(mutex_);
     closing_ = true;
@@ -44,7 +44,7 @@ void Link::Close() {
   Pump();
 }
 
-void Link::Pump() {
+void GrpcLink::Pump() {
   const proto::AgentMessage* next = nullptr;
   bool half_close = false;
   {
@@ -65,7 +65,7 @@ void Link::Pump() {
   RemoveHold();
 }
 
-void Link::OnWriteDone(bool ok) {
+void GrpcLink::OnWriteDone(bool ok) {
   {
     const absl::MutexLock lock(mutex_);
     queue_.pop_front();
@@ -75,7 +75,7 @@ void Link::OnWriteDone(bool ok) {
   Pump();
 }
 
-void Link::OnReadDone(bool ok) {
+void GrpcLink::OnReadDone(bool ok) {
   {
     const absl::MutexLock lock(mutex_);
     if (ok) verdicts_.push_back(std::move(incoming_));
@@ -86,19 +86,19 @@ void Link::OnReadDone(bool ok) {
   StartRead(&incoming_);
 }
 
-void Link::OnDone(const grpc::Status& status) {
+void GrpcLink::OnDone(const grpc::Status& status) {
   const absl::MutexLock lock(mutex_);
-  status_ = status;
+  status_ = {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
   done_ = true;
   wake_();
 }
 
-std::vector<proto::Verdict> Link::TakeVerdicts() {
+std::vector<proto::Verdict> GrpcLink::TakeVerdicts() {
   const absl::MutexLock lock(mutex_);
   return std::exchange(verdicts_, {});
 }
 
-std::optional<grpc::Status> Link::ended() const {
+std::optional<absl::Status> GrpcLink::ended() const {
   const absl::MutexLock lock(mutex_);
   return done_ && verdicts_.empty() ? std::optional(status_) : std::nullopt;
 }
