@@ -19,7 +19,7 @@
 #include "proto/rank_runs.h"
 #include "proto/transport.h"
 #include "tools/bench/node.h"
-#include "watchdog/agent/link.h"
+#include "watchdog/agent/grpc_link.h"
 #include "watchdog/report/text.h"
 
 namespace rankwatch::bench {
@@ -35,7 +35,7 @@ class Cluster {
  public:
   struct Agent {
     Node node;
-    std::unique_ptr<Link> link;
+    std::unique_ptr<GrpcLink> link;
     absl::Time next_send;
     absl::Duration pace, to_job_time;
     uint64_t verified = 0;
@@ -48,7 +48,7 @@ class Cluster {
     for (int first = 0; first < job_.ranks; first += kRanksPerNode) {
       const size_t index = agents_.size();
       Agent& agent = agents_.emplace_back(Node(job_, first, kRanksPerNode));
-      agent.link = std::make_unique<Link>(Connect(address, {}), "", [this, index] {
+      agent.link = std::make_unique<GrpcLink>(Connect(address, {}), "", [this, index] {
         const absl::MutexLock lock(mutex_);
         ready_.push_back(index);
       });
@@ -82,7 +82,7 @@ class Cluster {
     for (const size_t index : ready) {
       Agent& agent = agents_[index];
       for (proto::Verdict& verdict : agent.link->TakeVerdicts()) Take(agent, verdict);
-      if (const auto end = agent.link->ended(); end && !end->ok()) problem_ = end->error_message();
+      if (const auto end = agent.link->ended(); end && !end->ok()) problem_ = end->message();
     }
   }
 

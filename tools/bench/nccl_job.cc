@@ -1,14 +1,15 @@
-// An NCCL program for the host transport, which knows nothing of rankwatch.
+// An NCCL program that knows nothing of rankwatch.
 //
-//   nccl_job bursts       prints the median nanoseconds of a call on one rank
-//   nccl_job paced RATE   eight ranks make RATE calls a second, or sleep if that is 0. A line is
+//   nccl_job turns        for turns.py, prints the nanoseconds of a call on one rank
+//   nccl_job hang MS      eight ranks make 1,000 calls a second for MS ms, then one has another
+//   size nccl_job paced RATE   eight ranks make RATE calls a second, or sleep if that is 0. A line
+//   is
 //                         printed as they begin, and one as they end
 
 #include <nccl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -21,7 +22,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::nanoseconds;
 
-constexpr int kBursts = 200, kCallsPerBurst = 1000, kPacedRanks = 8;
+constexpr int kCallsPerTurn = 500, kPacedRanks = 8;
 constexpr std::chrono::seconds kWarmUp(2), kPacedTime(8);
 
 void Must(ncclResult_t result) {
@@ -30,27 +31,27 @@ void Must(ncclResult_t result) {
   std::exit(1);
 }
 
-void Call(ncclComm_t comm) {
-  int value = 0;
-  Must(ncclAllReduce(&value, &value, 1, ncclInt32, ncclSum, comm, nullptr));
+// On one rank, the real NCCL does not touch a buffer that is reduced in place.
+void Call(ncclComm_t comm, size_t count = 1) {
+  int values[2] = {};
+  Must(ncclAllReduce(values, values, count, ncclInt32, ncclSum, comm, nullptr));
 }
 
-// The pauses let the agent empty the ring, since a record that is dropped costs less.
-void Bursts(ncclComm_t comm) {
-  std::vector<double> times;
-  for (int burst = 0; burst < kBursts; ++burst) {
+// The pause lets the agent and the GPU catch up, since a call that is let go by costs less.
+void TakeTurns(ncclComm_t comm, std::FILE* figures) {
+  for (char turn = 0; read(STDIN_FILENO, &turn, 1) == 1;) {
     const Clock::time_point start = Clock::now();
-    for (int i = 0; i < kCallsPerBurst; ++i) Call(comm);
-    times.push_back(static_cast<double>(nanoseconds(Clock::now() - start).count()));
-    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+    for (int i = 0; i < kCallsPerTurn; ++i) Call(comm);
+    const auto time = static_cast<double>(nanoseconds(Clock::now() - start).count());
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    std::fprintf(figures, "%.1f\n", time / kCallsPerTurn);
+    std::fflush(figures);
   }
-  std::ranges::sort(times);
-  std::printf("%.1f\n", times[times.size() / 2] / kCallsPerBurst);
 }
 
-void Pace(ncclComm_t comm, int rate, std::chrono::seconds time, bool prints) {
+void Pace(ncclComm_t comm, int rate, std::chrono::milliseconds time, bool prints) {
   const Clock::time_point start = Clock::now();
-  const int64_t calls = rate * time.count();
+  const int64_t calls = rate * time.count() / 1000;
   for (int64_t i = 0; i < calls; ++i) {
     std::this_thread::sleep_until(start + nanoseconds(time) * i / calls);
     Call(comm);
@@ -65,13 +66,17 @@ void Pace(ncclComm_t comm, int rate, std::chrono::seconds time, bool prints) {
 int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   const bool paced = words.size() == 2 && words[0] == "paced";
-  if (!paced && words != std::vector<std::string>{"bursts"}) {
+  const bool hangs = words.size() == 2 && words[0] == "hang";
+  if (!paced && !hangs && words != std::vector<std::string>{"turns"}) {
     std::fputs("nccl_job: wrong usage; see nccl_job.cc\n", stderr);
     return 2;
   }
+  // NCCL may print its version.
+  std::FILE* figures = fdopen(dup(STDOUT_FILENO), "w");
+  if (!paced) dup2(STDERR_FILENO, STDOUT_FILENO);
   ncclUniqueId id;
   Must(ncclGetUniqueId(&id));
-  const int ranks = paced ? kPacedRanks : 1;
+  const int ranks = paced || hangs ? kPacedRanks : 1;
   int rank = ranks - 1;
   while (rank > 0 && fork() != 0) --rank;
 
@@ -79,8 +84,12 @@ int main(int argc, char** argv) {
   Must(ncclCommInitRank(&comm, ranks, id, rank));
   if (paced) {
     for (const auto time : {kWarmUp, kPacedTime}) Pace(comm, std::stoi(words[1]), time, rank == 0);
+  } else if (hangs) {
+    Pace(comm, 1000, std::chrono::milliseconds(std::stoi(words[1])), false);
+    Call(comm, rank == 0 ? 2 : 1);
+    pause();
   } else {
-    Bursts(comm);
+    TakeTurns(comm, figures);
   }
   Call(comm);
   Must(ncclCommDestroy(comm));

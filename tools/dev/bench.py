@@ -25,9 +25,11 @@ def _show(what: str, values: list[float]) -> None:
 def detection(folder: Path) -> None:
     python = str(environment("torch") / "bin/python")
     torchrun = [python, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    nccl_job = bazel.program("tools/bench", "nccl_job")
     jobs = {
-        "trainer, 4 ranks": [[*TRAIN, "--ranks=4", "--reduce=per-key", f"--seed={seed}"] for seed in range(30)],
-        "PyTorch example, 2 ranks": [[*torchrun, str(ROOT / "examples/missing_loss_keys.py")]] * 8,
+        "trainer, 4 ranks": [[*TRAIN, "--ranks=4", "--reduce=per-key", f"--seed={seed}"] for seed in range(200)],
+        "hang with no gate, 8 ranks": [[nccl_job, "hang", str(ms)] for ms in range(100, 300)],
+        "PyTorch example, 2 ranks": [[*torchrun, str(ROOT / "examples/missing_loss_keys.py")]] * 10,
     }
     for name, commands in jobs.items():
         delays = []
@@ -35,6 +37,8 @@ def detection(folder: Path) -> None:
             run([*watch(), *command], folder, STOPPED)
             delays.append(json.loads((folder / "out/report.json").read_text())["findings"][0]["detection_ms"])
         _show(f"call to verdict in ms: {name}", delays)
+        if len(delays) >= 100:
+            print(f"  99th percentile: {statistics.quantiles(delays, n=100)[-1]:.1f}", flush=True)
 
 
 def trainer(folder: Path) -> None:
@@ -65,7 +69,9 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "detection": detection,
     "native": bench_overhead.native,
     "hook": bench_overhead.hook,
+    "step": bench_overhead.step,
     "trainer": trainer,
+    "pytorch": bench_overhead.beside_pytorch,
     "simulation": simulation,
     "scale": bench_cluster.scale,
     "memory": bench_cluster.memory,

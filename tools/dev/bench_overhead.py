@@ -1,75 +1,45 @@
-"""What watching costs a job. Each way of running it has its turn in every round."""
+"""What watching costs a job, on the CPU."""
 
 from __future__ import annotations
 
-import json
-import os
-import statistics
 import subprocess
 import time
 from pathlib import Path
-from typing import Callable
 
+from tools.bench.costs import Costs
+from tools.bench.turns import require_all_checked, spread
 from tools.dev import bazel
-from tools.dev.bench_runs import megabytes, run, watch
-from tools.dev.environments import ROOT, environment
+from tools.dev.bench_runs import PREFIX, megabytes, run, watch
+from tools.dev.environments import environment
 
 ROUNDS = 5
-STEP_US = 50_000
-TRIAL_BATCH = 512
 
 
-def _require_all_checked(command: list[str], folder: Path) -> None:
-    """A watchdog that saw nothing would cost little."""
-    report = json.loads((folder / "out/report.json").read_text())
-    if not int(report["operations_checked"]) or report["unchecked"]:
-        print(report)
-        raise subprocess.CalledProcessError(1, command)
+def _costs(folder: Path, turns: int) -> Costs:
+    return Costs(PREFIX, str(environment("torch") / "bin/python"), "cpu", folder, ROUNDS, turns)
 
 
-def _figure(command: list[str], folder: Path) -> float:
-    """The number that the command prints."""
-    _, printed = run(command, folder, TORCH_FR_BUFFER_SIZE="0")
-    if "--out=out" in command:
-        _require_all_checked(command, folder)
-    return float(printed)
-
-
-def _spread(values: list[float]) -> str:
-    return f"{statistics.median(values):,.1f} ({min(values):,.1f} to {max(values):,.1f})"
-
-
-def _compare(title: str, ways: dict[str, list[str]], measure: Callable[[list[str]], float]) -> None:
-    """What a way adds is taken against the first one's run in the same round."""
-    rounds = [[measure(launcher) for launcher in ways.values()] for _ in range(ROUNDS)]
-    print(title)
-    for i, name in enumerate(ways):
-        added = f"adds {_spread([each[i] - each[0] for each in rounds])}" if i else ""
-        print(f"  {name:<24}{_spread([each[i] for each in rounds]):<36}{added}", flush=True)
+def _show(title: str, figures: dict[str, str]) -> None:
+    print(title, *(f"  {name:<28}{text}" for name, text in figures.items()), sep="\n", flush=True)
 
 
 def hook(folder: Path) -> None:
-    job = [str(environment("torch") / "bin/python"), str(ROOT / "tools/bench/torch_job.py")]
-    ways = {
-        "alone": [],
-        "Flight Recorder": ["env", "TORCH_FR_BUFFER_SIZE=2000"],
-        "DETAIL": ["env", "TORCH_DISTRIBUTED_DEBUG=DETAIL"],
-        "rankwatch": watch(),
-        "rankwatch --check=op": watch("--check=op"),
-    }
+    for ranks in (1, 2):
+        _show(f"microseconds per PyTorch call, ranks: {ranks}", _costs(folder, 30).torch_call_us(ranks))
 
-    def running(*arguments: str) -> Callable[[list[str]], float]:
-        return lambda launcher: _figure([*launcher, *job, *arguments], folder)
 
-    for ranks in ("1", "2"):
-        _compare(f"microseconds per PyTorch call, ranks: {ranks}", ways, running("calls", ranks))
-    batch = str(round(TRIAL_BATCH * STEP_US / running("steps", "2", str(TRIAL_BATCH))([])))
-    _compare("microseconds per DDP step", {"alone": [], "rankwatch": watch()}, running("steps", "2", batch))
+def step(folder: Path) -> None:
+    for ranks in (1, 2):
+        _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 60).ddp_step_us(ranks))
+
+
+def beside_pytorch(folder: Path) -> None:
+    for batch, steps in ((4, 2000), (32, 500), (256, 100)):
+        _show(f"images a second, in batches of {batch}", _costs(folder, 0).trainer_images_per_second(batch, steps))
 
 
 def _busy_seconds(pid: int) -> float:
-    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    return sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
 
 
 def _agent_once(command: list[str], folder: Path) -> tuple[float, float]:
@@ -80,18 +50,19 @@ def _agent_once(command: list[str], folder: Path) -> tuple[float, float]:
         start, busy = time.monotonic(), _busy_seconds(agent.pid)
         agent.stdout.readline()
         figures = 100 * (_busy_seconds(agent.pid) - busy) / (time.monotonic() - start), megabytes(agent.pid, "VmHWM")
-    _require_all_checked(command, folder)
+    require_all_checked(folder / "out")
     return figures
 
 
 def native(folder: Path) -> None:
     job, rate = bazel.program("tools/bench", "nccl_job"), bazel.program("tools/bench", "analysis_rate")
-    ways = {"alone": [], "rankwatch": watch()}
-    _compare("nanoseconds per NCCL call", ways, lambda launcher: _figure([*launcher, job, "bursts"], folder))
-    _compare("milliseconds to run `true`", ways, lambda launcher: 1000 * run([*launcher, "true"], folder)[0])
+    idle = ["env", f"LD_PRELOAD={bazel.program('tools/bench', 'libidle_all_reduce.so')}", job]
+    _show("nanoseconds per NCCL call that does nothing", _costs(folder, 200).nccl_call_ns(idle))
+    added = [1000 * (run([*watch(), "true"], folder)[0] - run(["true"], folder)[0]) for _ in range(20)]
+    print(f"milliseconds added to a command's start and end: {spread(added)}")
     for calls in ("1000", "0"):
-        shares, peaks = zip(*(_agent_once([*watch(), job, "paced", calls], folder) for _ in range(3)))
-        print(f"agent for 8 ranks at {calls} calls a second: {_spread(list(shares))}% of a core, {max(peaks):.0f} MB")
+        shares, peaks = zip(*(_agent_once([*watch(), job, "paced", calls], folder) for _ in range(ROUNDS)))
+        print(f"agent for 8 ranks at {calls} calls a second: {spread(shares, 2)}% of a core, {max(peaks):.0f} MB")
     for ranks in ("8", "1024", "16384"):
-        rates = [_figure([rate, ranks], folder) for _ in range(ROUNDS)]
-        print(f"analysis of {ranks} ranks: {_spread(rates)} million rank-calls a second", flush=True)
+        rates = [float(run([rate, ranks], folder)[1]) for _ in range(ROUNDS)]
+        print(f"analysis of {ranks} ranks: {spread(rates)} million rank-calls a second", flush=True)

@@ -41,7 +41,7 @@ def main() -> int:
         return _run(args, rest)
     except subprocess.CalledProcessError as error:
         print(f"dev: {Path(error.cmd[0]).name} failed with status {error.returncode}", file=sys.stderr)
-    except OSError as error:
+    except (OSError, RuntimeError) as error:
         print(f"dev: {error}", file=sys.stderr)
     except KeyboardInterrupt:
         return 130

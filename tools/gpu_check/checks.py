@@ -1,0 +1,135 @@
+"""Each check runs in a folder of its own. It returns what it saw, or raises."""
+
+from __future__ import annotations
+
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any, Callable, NamedTuple
+
+from tools.bench.costs import Costs
+from tools.bench.turns import require_all_checked
+from tools.gpu_check.machine import BUNDLE, PREFIX, Machine
+
+STOPPED = 86
+TRAIN = str(PREFIX / "bin/rankwatch-train")
+PATIENCE = ["--stall-after=5s", "--timeout=10s"]
+
+
+class NeedsGpu(Exception):
+    pass
+
+
+class Check(NamedTuple):
+    run: Callable[[Machine], str]
+    seconds: float
+
+
+def _expect(what: str, got: object, wanted: object) -> None:
+    if got != wanted:
+        raise RuntimeError(f"{what}: {got!r}, and not {wanted!r}")
+
+
+def _watch(machine: Machine, command: list[str], status: int, *flags: str) -> Any:
+    """Runs two ranks of the command, and returns the report."""
+    first, second = (shlex.join(["env", *machine.rank_variables(rank), *command]) for rank in range(2))
+    both = f"{first} & {second}; second=$?; wait $! && exit $second"
+    ended = subprocess.run([PREFIX / "bin/rankwatch", "run", "--out=out", *flags, "--", "sh", "-c", both], check=False)
+    _expect("exit status", ended.returncode, status)
+    return json.loads(Path("out/report.json").read_text())
+
+
+def _healthy(machine: Machine, command: list[str]) -> str:
+    report = _watch(machine, command, 0)
+    require_all_checked(Path("out"))
+    # Ranks that share a card are warned of that, and hold each other up.
+    kinds = {finding["kind"] for finding in report["findings"]} - {"WRONG_DEVICE", "STRAGGLER"}
+    _expect("findings", sorted(kinds), [])
+    return f"{report['operations_checked']} calls checked"
+
+
+def _stopped(machine: Machine, command: list[str], kind: str, words: str, *flags: str) -> str:
+    finding = _watch(machine, command, STOPPED, *flags)["findings"][0]
+    _expect(finding["summary"], (finding["kind"], words in finding["summary"]), (kind, True))
+    return str(finding["summary"])
+
+
+def _torch_job(machine: Machine, name: str) -> list[str]:
+    return [sys.executable, str(Path(__file__).with_name("job.py")), name, machine.device]
+
+
+def _on_gpu(check: Callable[[Machine], str]) -> Callable[[Machine], str]:
+    def run(machine: Machine) -> str:
+        if machine.device != "cuda":
+            raise NeedsGpu
+        return check(machine)
+
+    return run
+
+
+def _versions(machine: Machine) -> str:
+    # This is the first check to load the trainer's CUDA code, with pip's cuBLAS and NCCL.
+    counted = subprocess.run([PREFIX / "lib/rankwatch/rankwatch-train-cuda", "--exit-with-gpu-count"], check=False)
+    _expect("GPUs that the trainer sees", counted.returncode, len(machine.gpus))
+    nccl = ".".join(map(str, machine.nccl))
+    return f"on {machine.device}: PyTorch {machine.torch}, NCCL {nccl}, GPUs: {', '.join(machine.gpus) or 'none'}"
+
+
+def _kernels(machine: Machine) -> str:
+    ended = subprocess.run(
+        [BUNDLE / "bin/kernel_check", machine.device], stdout=subprocess.PIPE, text=True, check=False
+    )
+    if ended.returncode:
+        raise RuntimeError(f"status {ended.returncode}: {ended.stdout}")
+    return ended.stdout
+
+
+def _accuracy(machine: Machine) -> str:
+    subprocess.run([TRAIN, f"--device={machine.device}", "--batch=8", "--summary=summary.json"], check=True)
+    summary = json.loads(Path("summary.json").read_text())
+    text = f"accuracy {summary['accuracy']:.3f} and mean IoU {summary['mean_iou']:.3f} in {summary['seconds']:.1f} s"
+    _expect(f"{text} reach 0.90 and 0.70", summary["accuracy"] >= 0.90 and summary["mean_iou"] >= 0.70, True)
+    return text
+
+
+def _demo(machine: Machine) -> str:
+    train = [TRAIN, f"--device={machine.device}", "--steps=500"]
+    bug = _stopped(machine, [*train, "--reduce=per-key"], "KEY_MISMATCH", "loss_bbox and loss_mask")
+    return f"{bug}; fixed: {_healthy(machine, [*train, '--reduce=present'])}"
+
+
+def _timed(measure: Callable[[Costs, Machine], dict[str, str]]) -> Callable[[Machine], str]:
+    def run(machine: Machine) -> str:
+        rounds, turns = (2, 15) if machine.device == "cuda" else (1, 2)
+        figures = measure(Costs(PREFIX, sys.executable, machine.device, Path.cwd(), rounds, turns), machine)
+        return "; ".join(f"{name} {text}" for name, text in figures.items())
+
+    return run
+
+
+def _nccl_job(machine: Machine) -> list[str]:
+    host = [f"LD_LIBRARY_PATH={PREFIX / 'lib/rankwatch/host'}"] if machine.device == "cpu" else []
+    return ["env", *host, str(BUNDLE / "bin/nccl_job")]
+
+
+CHECKS = {
+    "versions": Check(_versions, 30),
+    "kernels": Check(_kernels, 30),
+    "accuracy": Check(_accuracy, 60),
+    "demo": Check(_demo, 60),
+    "healthy-ddp": Check(lambda m: _healthy(m, _torch_job(m, "healthy")), 60),
+    "missing-key": Check(
+        lambda m: _stopped(m, _torch_job(m, "missing-key"), "KEY_MISMATCH", "rank 1 is missing the key loss_bbox"), 60
+    ),
+    "stall": Check(lambda m: _stopped(m, _torch_job(m, "stall"), "STALL", "for rank 1", *PATIENCE), 60),
+    "endless-kernel": Check(
+        _on_gpu(lambda m: _stopped(m, _torch_job(m, "endless-kernel"), "STALL", "the GPU of rank 1", *PATIENCE)), 60
+    ),
+    "graph-capture": Check(_on_gpu(lambda m: _healthy(m, _torch_job(m, "graph-capture"))), 60),
+    "nccl-call-ns": Check(_timed(lambda costs, m: costs.nccl_call_ns(_nccl_job(m))), 40),
+    "torch-call-us": Check(_timed(lambda costs, m: costs.torch_call_us(m.timed_ranks)), 120),
+    "ddp-step-us": Check(_timed(lambda costs, m: costs.ddp_step_us(m.timed_ranks)), 120),
+    "trainer-speed": Check(_timed(lambda costs, _: costs.trainer_images_per_second(batch=8, steps=1000)), 90),
+}
