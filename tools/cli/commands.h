@@ -11,6 +11,7 @@ void AddRun(CLI::App& app, int& status);
 void AddAttach(CLI::App& app, int& status);
 void AddStatus(CLI::App& app, int& status);
 void AddAnalyze(CLI::App& app, int& status);
+void AddDoctor(CLI::App& app, int& status);
 void AddDemo(CLI::App& app, int& status);
 
 }  // namespace rankwatch::cli

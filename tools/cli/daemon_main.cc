@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "tools/cli/console.h"
 #include "tools/cli/flags.h"
+#include "version.h"
 #include "watchdog/analysis/definitions.h"
 #include "watchdog/daemon/daemon.h"
 
@@ -124,6 +125,7 @@ int main(int argc, char** argv) {
 
   CLI::App app("Compare the calls of the jobs of a cluster.", "rankwatch coordinator");
   app.footer("Example: rankwatch coordinator --listen=127.0.0.1:7486 --state-dir=state");
+  app.set_version_flag("--version", "rankwatch " RANKWATCH_VERSION);
   cli::Flags flags;
   cli::AddFlags(app, flags);
   try {

@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/installation.h"
+#include "version.h"
 #include "watchdog/agent/stack_taker.h"
 
 int main(int argc, char** argv) {
@@ -25,6 +27,14 @@ int main(int argc, char** argv) {
 
   CLI::App app("A watchdog for jobs that train on several GPUs.", "rankwatch");
   app.footer("Example: rankwatch demo");
+  app.set_version_flag("--version", "rankwatch " RANKWATCH_VERSION);
+  app.add_flag_callback(
+      "--prefix",
+      [] {
+        std::puts(cli::Prefix().c_str());
+        throw CLI::Success();
+      },
+      "Print the folder of the headers and libraries, and exit");
   app.require_subcommand(0, 1);
   int status = 0;
   cli::AddRun(app, status);
@@ -32,6 +42,7 @@ int main(int argc, char** argv) {
   app.add_subcommand("coordinator", "Compare the calls of the jobs of a cluster");
   cli::AddStatus(app, status);
   cli::AddAnalyze(app, status);
+  cli::AddDoctor(app, status);
   cli::AddDemo(app, status);
   try {
     app.parse(argc, argv);
@@ -44,7 +55,8 @@ int main(int argc, char** argv) {
   }
   if (app.get_subcommands().empty()) {
     return cli::Refuse(
-        "name a command: run, coordinator, status, analyze or demo; see `rankwatch --help`");
+        "name a command: run, coordinator, status, analyze, doctor or demo; see `rankwatch "
+        "--help`");
   }
   if (rankwatch::StackTaker::Busy()) _exit(status);
   return status;

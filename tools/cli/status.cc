@@ -9,12 +9,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "proto/coordinator.grpc.pb.h"
 #include "proto/printable.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/flags.h"
 #include "tools/cli/out_folder.h"
+#include "tools/cli/status_call.h"
 #include "watchdog/agent/sites.h"
 #include "watchdog/report/files.h"
 #include "watchdog/report/phrases.h"
@@ -25,7 +25,7 @@ namespace {
 
 using proto::Finding;
 
-constexpr absl::Duration kCallTime = absl::Seconds(10), kWatchInterval = absl::Seconds(2);
+constexpr absl::Duration kWatchInterval = absl::Seconds(2);
 constexpr absl::Duration kStacksTime = absl::Seconds(20), kStacksInterval = absl::Milliseconds(100);
 
 struct StatusFlags {
@@ -53,30 +53,21 @@ void Resolve(proto::JobStatus& status) {
 
 absl::StatusOr<proto::StatusReply> Ask(const std::string& address, const Credentials& credentials,
                                        proto::StatusRequest request) {
-  const auto stub = proto::Coordinator::NewStub(Connect(address, credentials));
   for (const absl::Time deadline = absl::Now() + kStacksTime; true;
        absl::SleepFor(kStacksInterval)) {
-    grpc::ClientContext context;
-    context.set_deadline(absl::ToChronoTime(absl::Now() + kCallTime));
-    AddToken(credentials.token, context);
-    proto::StatusReply reply;
-    const grpc::Status status = stub->Status(&context, request, &reply);
-    if (status.error_code() == grpc::UNAVAILABLE ||
-        status.error_code() == grpc::DEADLINE_EXCEEDED) {
+    absl::StatusOr<proto::StatusReply> reply = CallStatus(address, credentials, request);
+    if (absl::IsUnavailable(reply.status())) {
       return absl::UnavailableError(
           address.starts_with("unix")
               ? "the job's coordinator is reached only from the machine that the job runs on"
               : absl::StrCat("no coordinator answers at ", address,
                              "; name one with --coordinator, or give a run's --out folder (",
-                             status.error_message(), ")"));
+                             reply.status().message(), ")"));
     }
-    if (!status.ok()) {
-      return absl::Status(static_cast<absl::StatusCode>(status.error_code()),
-                          status.error_message());
-    }
+    if (!reply.ok()) return reply;
     const auto pending = std::ranges::find_if(
-        reply.jobs(), [](const auto& job) { return job.whereabouts().stacks_pending(); });
-    if (pending == reply.jobs().end() || absl::Now() >= deadline) return reply;
+        reply->jobs(), [](const auto& job) { return job.whereabouts().stacks_pending(); });
+    if (pending == reply->jobs().end() || absl::Now() >= deadline) return reply;
     if (request.stacks_since_ns() == 0) request.set_stacks_since_ns(pending->job_time_ns());
   }
 }

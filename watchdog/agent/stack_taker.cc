@@ -4,10 +4,18 @@
 #include <chrono>
 #include <thread>
 
+#include "watchdog/doctor/file_checks.h"
+
 namespace rankwatch {
 namespace {
 
 std::atomic<int> running = 0;
+
+void AddFailedChecks(pid_t pid, proto::Stacks& stacks) {
+  for (proto::Check& check : doctor::CheckForHangs(doctor::Machine::Of(pid))) {
+    if (check.outcome() >= proto::Check::WARNING) *stacks.add_failed_checks() = std::move(check);
+  }
+}
 
 }  // namespace
 
@@ -25,6 +33,7 @@ void StackTaker::Ask(uint64_t process, uint64_t request, std::vector<StackTarget
     proto::Stacks stacks;
     stacks.set_request(request);
     for (const StackTarget& target : targets) CaptureStacks(target, tools, stacks);
+    if (!targets.empty()) AddFailedChecks(targets.front().pid, stacks);
     return stacks;
   });
   inquiry.answer = task.get_future();

@@ -12,6 +12,7 @@
 namespace rankwatch {
 
 // Takes stacks on threads of their own, since a process that is stuck can make reading it stick.
+// The doctor's cheap checks go with them.
 class StackTaker {
  public:
   explicit StackTaker(StackTools tools) : tools_(std::move(tools)) {}

@@ -84,6 +84,8 @@ void Hangs::Complete(Finding& finding, std::set<uint64_t> processes, absl::Time 
     finding.set_settled(true);
   }
   stacks_.Show(processes, began - kFreshness, job_.processes, finding);
+  if (finding.cycle()) return;
+  stacks_.ShowFailedChecks(processes, began - kFreshness, job_.processes, finding);
 }
 
 void Hangs::StandWait(Finding finding, const Edges& edges, absl::Time now) {

@@ -13,6 +13,7 @@ namespace {
 constexpr absl::Duration kAnswerTime = absl::Seconds(15);
 constexpr int kMaxStacksShown = 16;
 constexpr int kMaxProblemsShown = 4;
+constexpr int kMaxChecksShown = 8;
 
 // Native frames under a Python one, and those of the C library, differ from moment to moment, and
 // say less.
@@ -23,6 +24,17 @@ std::string MergeKey(const proto::ThreadStack& thread) {
     absl::StrAppend(&key, "\n", frame.file(), frame.object(), ":", frame.line(), frame.function());
   }
   return key;
+}
+
+void AddRanks(uint64_t process, const Processes& identities,
+              google::protobuf::RepeatedField<int32_t>& shown) {
+  std::vector<Participant> ranks = identities.RanksOf(process);
+  if (ranks.empty() && identities.Launched(process)) ranks.push_back({process});
+  for (const Participant who : ranks) {
+    const int rank = identities.GlobalRank(who);
+    if (!absl::c_linear_search(shown, rank)) shown.Add(rank);
+  }
+  absl::c_sort(shown);
 }
 
 }  // namespace
@@ -78,16 +90,28 @@ void StackBook::Show(const std::set<uint64_t>& processes, absl::Time not_before,
       }
       shown->set_threads(shown->threads() + 1);
       // Which thread of a process with several ranks is which rank's is not known.
-      std::vector<Participant> ranks = identities.RanksOf(process);
-      if (ranks.empty() && identities.Launched(process)) ranks.push_back({process});
-      for (const Participant who : ranks) {
-        const int rank = identities.GlobalRank(who);
-        if (!absl::c_linear_search(shown->ranks(), rank)) shown->add_ranks(rank);
-      }
-      absl::c_sort(*shown->mutable_ranks());
+      AddRanks(process, identities, *shown->mutable_ranks());
     }
   }
   finding.mutable_stack_problems()->Assign(problems.begin(), problems.end());
+}
+
+void StackBook::ShowFailedChecks(const std::set<uint64_t>& processes, absl::Time not_before,
+                                 const Processes& identities, proto::Finding& finding) const {
+  std::map<std::string, proto::FailedCheck*> alike;
+  for (const uint64_t process : processes) {
+    const proto::Stacks* stacks = Find(process, not_before);
+    if (stacks == nullptr) continue;
+    for (const proto::Check& check : stacks->failed_checks()) {
+      proto::FailedCheck*& shown = alike[check.summary()];
+      if (shown == nullptr) {
+        if (finding.failed_checks_size() == kMaxChecksShown) continue;
+        shown = finding.add_failed_checks();
+        *shown->mutable_check() = check;
+      }
+      AddRanks(process, identities, *shown->mutable_ranks());
+    }
+  }
 }
 
 }  // namespace rankwatch

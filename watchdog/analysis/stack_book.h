@@ -29,6 +29,10 @@ class StackBook {
   void Show(const std::set<uint64_t>& processes, absl::Time not_before, const Processes& identities,
             proto::Finding& finding) const;
 
+  // Lists what came with the stacks about the processes' machines and settings.
+  void ShowFailedChecks(const std::set<uint64_t>& processes, absl::Time not_before,
+                        const Processes& identities, proto::Finding& finding) const;
+
   void Add(uint64_t process, const proto::Stacks& stacks);
   void Forget(uint64_t process) { entries_.erase(process); }
   std::map<uint64_t, uint64_t> TakeRequests() { return std::exchange(requests_, {}); }

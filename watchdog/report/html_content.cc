@@ -14,6 +14,7 @@
 #include "absl/strings/strip.h"
 #include "proto/printable.h"
 #include "watchdog/report/call_diff.h"
+#include "watchdog/report/checks_text.h"
 #include "watchdog/report/evidence_phrases.h"
 #include "watchdog/report/phrases.h"
 #include "watchdog/report/text.h"
@@ -68,6 +69,11 @@ json Paragraphs(const std::vector<std::string_view>& lines) {
     was_code = code;
   }
   return paragraphs;
+}
+
+json FailedCheck(const proto::FailedCheck& failed) {
+  return {{"text", Text(FailedCheckSentence(failed), kMaxSentenceBytes)},
+          {"fix", Text(Capitalised(failed.check().fix()), kMaxSentenceBytes)}};
 }
 
 json Sites(const Finding& finding) {
@@ -263,6 +269,7 @@ json Content(const Finding& finding) {
                                    {"cause", exit.cause()}};
                      })},
       {"stacks", List(finding.stacks(), Stack, kMaxItems / 2)},
+      {"failed_checks", List(finding.failed_checks(), FailedCheck)},
       {"stack_problems",
        List(finding.stack_problems(), [](const std::string& text) { return Text(text); })},
   };

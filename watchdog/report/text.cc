@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "proto/printable.h"
+#include "watchdog/report/checks_text.h"
 #include "watchdog/report/evidence_text.h"
 #include "watchdog/report/page.h"
 #include "watchdog/report/phrases.h"
@@ -120,6 +121,7 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
   for (const std::string& sentence : finding.explanation()) page.Add("  ").Add(sentence).EndLine();
   AddLocations(finding, page);
   page.EndParagraph();
+  AddFailedChecks(finding, page);
 
   std::string_view label = "fix: ";
   for (const std::string_view line : absl::StrSplit(finding.advice(), '\n')) {

@@ -1,18 +1,13 @@
 #include "watchdog/stacks/python_stacks.h"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <spawn.h>
-#include <unistd.h>
-
-#include <csignal>
+#include <algorithm>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "google/protobuf/json/json.h"
 #include "google/protobuf/struct.pb.h"
 #include "proto/printable.h"
+#include "watchdog/child/child.h"
 
 namespace rankwatch {
 namespace {
@@ -20,7 +15,6 @@ namespace {
 using google::protobuf::Value;
 
 constexpr absl::Duration kPySpyTime = absl::Seconds(8);
-constexpr size_t kMaxOutputBytes = size_t{4} << 20;
 constexpr int kMaxFrames = 128;
 
 const Value& Member(const Value& object, std::string_view name) {
@@ -59,37 +53,11 @@ absl::StatusOr<std::vector<proto::ThreadStack>> ParsePythonStacks(std::string_vi
 }
 
 absl::StatusOr<std::vector<proto::ThreadStack>> RunPySpy(const std::string& program, pid_t pid) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "no pipe for py-spy");
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
-  const std::string number = absl::StrCat(pid);
-  const char* const words[] = {"py-spy", "dump",         "--json", "--nonblocking",
-                               "--pid",  number.c_str(), nullptr};
   char* const no_variables[] = {nullptr};
-  pid_t spy = 0;  // The agent reaps it, with its other children.
-  const int error = posix_spawn(&spy, program.c_str(), &actions, nullptr,
-                                const_cast<char* const*>(words), no_variables);
-  posix_spawn_file_actions_destroy(&actions);
-  close(ends[1]);
-
-  std::string output;
-  bool ended = error != 0;
-  const absl::Time deadline = absl::Now() + kPySpyTime;
-  for (pollfd ready = {ends[0], POLLIN}; !ended && absl::Now() < deadline;) {
-    char bytes[4096];
-    if (poll(&ready, 1, 100) <= 0) continue;
-    const ssize_t count = read(ends[0], bytes, sizeof bytes);
-    ended = count <= 0;
-    if (!ended && output.size() < kMaxOutputBytes) output.append(bytes, count);
-  }
-  close(ends[0]);
-  if (error != 0) return absl::ErrnoToStatus(error, "cannot run py-spy");
-  if (ended) return ParsePythonStacks(output);
-  kill(spy, SIGKILL);
-  return absl::DeadlineExceededError("py-spy did not answer");
+  const absl::StatusOr<std::string> output =
+      OutputOf({program, "dump", "--json", "--nonblocking", "--pid", absl::StrCat(pid)},
+               no_variables, kPySpyTime);
+  return output.ok() ? ParsePythonStacks(*output) : output.status();
 }
 
 }  // namespace rankwatch

@@ -1,0 +1,107 @@
+// Follows NCCL's choice of network interfaces, as its ncclFindInterfaces makes it.
+
+#include <set>
+#include <tuple>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "watchdog/doctor/file_checks.h"
+
+namespace rankwatch::doctor {
+namespace {
+
+using Names = std::vector<std::string>;
+
+constexpr const char* kNcclOrder[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
+
+// Loopback, and what container and virtual machine tools add to a host.
+constexpr std::string_view kLocal =
+    "lo,docker,br-,veth,virbr,vnet,cni,flannel,cali,tunl,cilium,lxc,lxd,podman,kube-,nodelocaldns";
+
+Names Words(std::string_view line) {
+  return absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+}
+
+// Those that are up and have an address, in the order of getifaddrs: IPv4 first, then by index.
+Names Usable(const Machine& machine) {
+  std::set<std::string> four = {"lo"}, six;
+  for (const std::string_view line : absl::StrSplit(machine.Text("/proc/net/route"), '\n')) {
+    if (const Names words = Words(line); !words.empty()) four.insert(words.front());
+  }
+  for (const std::string_view line : absl::StrSplit(machine.Text("/proc/net/if_inet6"), '\n')) {
+    if (const Names words = Words(line); !words.empty()) six.insert(words.back());
+  }
+  const std::string family = machine.Variable("NCCL_SOCKET_FAMILY");
+  if (family == "AF_INET") six.clear();
+  if (family == "AF_INET6") four.clear();
+
+  std::set<std::tuple<bool, int, std::string>> ordered;
+  for (const std::string& name : machine.List("/sys/class/net")) {
+    const std::string folder = "/sys/class/net/" + name;
+    const std::string state = machine.Text(folder + "/operstate");
+    int index = 0;
+    if ((state == "up" || state == "unknown") && (four.contains(name) || six.contains(name)) &&
+        absl::SimpleAtoi(machine.Text(folder + "/ifindex"), &index)) {
+      ordered.emplace(!four.contains(name), index, name);
+    }
+  }
+  Names names;
+  for (const auto& entry : ordered) names.push_back(std::get<std::string>(entry));
+  return names;
+}
+
+// `pattern` is as in NCCL_SOCKET_IFNAME.
+Names Matching(Names names, std::string_view pattern) {
+  const bool excludes = absl::ConsumePrefix(&pattern, "^");
+  const bool exact = absl::ConsumePrefix(&pattern, "=");
+  const Names items = absl::StrSplit(pattern, ',', absl::SkipEmpty());
+  std::erase_if(names, [&](const std::string& name) {
+    return excludes == absl::c_any_of(items, [&](const std::string& item) {
+             const std::string start = item.substr(0, item.find(':'));
+             return exact ? name == start : name.starts_with(start);
+           });
+  });
+  return names;
+}
+
+}  // namespace
+
+void CheckNetwork(const Machine& machine, Checks& checks) {
+  const Checklist list(checks, "network");
+  const Names usable = Usable(machine);
+  if (usable.empty()) return list.NotChecked("/sys/class/net lists no interface with an address");
+  const Names outward = Matching(usable, absl::StrCat("^", kLocal));
+  const std::string fix =
+      outward.empty() ? "for a job on several machines, give this one a network; in Docker, use "
+                        "--network=host"
+                      : absl::StrCat(
+                            "set NCCL_SOCKET_IFNAME to an interface that the other "
+                            "machines reach; this one has ",
+                            absl::StrJoin(outward, ", "));
+
+  const std::string wanted = machine.Variable("NCCL_SOCKET_IFNAME");
+  Names chosen;
+  if (wanted.size() > 1) {
+    chosen = Matching(usable, wanted);
+    if (chosen.empty()) {
+      return list.Error(absl::StrCat("NCCL_SOCKET_IFNAME=", wanted,
+                                     " matches no interface that is up and has an address"),
+                        outward.empty() ? "unset NCCL_SOCKET_IFNAME" : fix);
+    }
+  }
+  for (const char* pattern : kNcclOrder) {
+    if (chosen.empty()) chosen = Matching(usable, pattern);
+  }
+  // The first is for finding peers, and all of them carry data.
+  const Names local = Matching(chosen, kLocal);
+  if (local.empty()) return list.Ok("NCCL uses " + absl::StrJoin(chosen, ", "));
+  list.Warning(absl::StrCat("NCCL uses ", absl::StrJoin(local, ", "),
+                            ", which other machines cannot reach; a job on several will hang"),
+               fix);
+}
+
+}  // namespace rankwatch::doctor
