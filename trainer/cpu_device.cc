@@ -1,4 +1,5 @@
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,8 +29,13 @@ int CountGpus() {
   char* argv[] = {program.data(), flag.data(), nullptr};
   pid_t pid = 0;
   int status = 0;
-  const bool ran = posix_spawn(&pid, argv[0], nullptr, nullptr, argv, environ) == 0 &&
+  // A machine without CUDA 13's libraries trains on the CPU, and needs no word from the loader.
+  posix_spawn_file_actions_t quiet;
+  posix_spawn_file_actions_init(&quiet);
+  posix_spawn_file_actions_addopen(&quiet, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
+  const bool ran = posix_spawn(&pid, argv[0], &quiet, nullptr, argv, environ) == 0 &&
                    waitpid(pid, &status, 0) == pid && WIFEXITED(status);
+  posix_spawn_file_actions_destroy(&quiet);
   return ran && WEXITSTATUS(status) <= 100 ? WEXITSTATUS(status) : 0;
 }
 

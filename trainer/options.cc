@@ -5,6 +5,7 @@
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/escaping.h"
+#include "version.h"
 
 namespace rankwatch::trainer {
 
@@ -13,6 +14,7 @@ std::variant<Options, int> ParseOptions(int argc, char** argv) {
   CLI::App app("Trains a small detector of handwritten digits on several ranks.",
                "rankwatch-train");
   app.footer("Example: rankwatch run -- rankwatch-train --ranks=4 --reduce=per-key");
+  app.set_version_flag("--version", "rankwatch-train " RANKWATCH_VERSION);
   const auto add = [&](const char* name, auto& value, const char* help) {
     return app.add_option(name, value, help)->capture_default_str();
   };

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from tools.dev import bazel
+from tools.dev.archives import gpu_bundle, wheel
 from tools.dev.bench import BENCHMARKS, bench
 from tools.dev.environments import ROOT
 from tools.dev.fuzz import TARGETS, fuzz
@@ -16,9 +17,20 @@ from tools.dev.lint import lint
 from tools.dev.sanitize import SANITIZERS, sanitize
 from tools.dev.testing import test
 
+EXAMPLES = {
+    "test": "tests/test_doctor.py",
+    "lint": "--fix",
+    "bench": "step",
+    "sanitize": "thread",
+    "fuzz": "trace --seconds=60",
+    "install": "~/.local",
+}
+
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev", description="Each command installs and builds what it needs.")
+    parser = argparse.ArgumentParser(
+        prog="./dev", description="Each command installs and builds what it needs.", epilog="Example: ./dev demo"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("demo", help="show the hang being caught, then the fixed run")
     commands.add_parser("test", help="run every test; with arguments, run pytest alone with them")
@@ -33,7 +45,13 @@ def main() -> int:
     fuzzing.add_argument("name", nargs="?", choices=TARGETS)
     fuzzing.add_argument("--seconds", type=int, default=600, help="how long (default: %(default)s)")
     commands.add_parser("install", help="install under PREFIX").add_argument("prefix", type=Path, metavar="PREFIX")
+    for name, text in (("wheel", "build the wheel"), ("gpu-bundle", "pack the check to run on a machine with a GPU")):
+        commands.add_parser(name, help=text).add_argument(
+            "--out", type=Path, default=ROOT / "dist", metavar="DIR", help="where to put it (default: dist)"
+        )
     commands.add_parser("bazel", help="run Bazel, as in `./dev bazel test //watchdog/...`", add_help=False)
+    for name, command in commands.choices.items():
+        command.epilog = f"Example: ./dev {name} {EXAMPLES.get(name, '')}"
     args, rest = parser.parse_known_args()
     if rest and args.command not in ("test", "bazel"):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -64,6 +82,10 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
     if args.command == "install":
         install(args.prefix.resolve())
         print(f"installed in {args.prefix}; put {args.prefix.resolve() / 'bin'} on PATH")
+        return 0
+    if args.command in ("wheel", "gpu-bundle"):
+        made = (wheel if args.command == "wheel" else gpu_bundle)(args.out.resolve())
+        print(f"made {made} ({made.stat().st_size / 1e6:.1f} MB)")
         return 0
     install(ROOT / "build")
     return subprocess.run([ROOT / "build/bin/rankwatch", "demo"], check=False).returncode

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import runpy
 import shutil
 import subprocess
 from pathlib import Path
@@ -10,50 +11,56 @@ from typing import Sequence
 
 from tools.dev import bazel
 from tools.dev.environments import ROOT, environment
+from tools.dev.notices import write_notices
 
 # Hundreds of megabytes, and a machine with a GPU has its own.
 NOT_BUNDLED = ("libcublas", "libnccl")
 
+PACKAGE = ROOT / "collectives/python/rankwatch"
+VERSION: str = runpy.run_path(str(PACKAGE / "_version.py"))["__version__"]
 
-def install(prefix: Path, bazel_flags: Sequence[str] = ()) -> None:
-    built = bazel.build("//:product", flags=bazel_flags)
-    env = environment("build")
-    # A forced RPATH outranks LD_LIBRARY_PATH, which on a cluster often has another NCCL or Protobuf.
-    _place(built / "collectives/nccl/librankwatch.so", prefix / "lib")
-    _place(built / "collectives/host/libnccl.so.2", prefix / "lib/rankwatch/host")
-    _place(built / "tools/cli/rankwatch", prefix / "bin", "$ORIGIN/../lib/rankwatch/deps")
-    _place(
-        built / "trainer/rankwatch-train",
-        prefix / "bin",
-        "$ORIGIN/../lib/rankwatch/host:$ORIGIN/../lib/rankwatch/deps:$ORIGIN/../lib",
-    )
-    # Here the user's NCCL and cuBLAS should win, with the build environment's as the last resort.
-    _place(
-        built / "trainer/rankwatch-train-cuda",
-        prefix / "lib/rankwatch",
-        f"$ORIGIN/deps:$ORIGIN/..:{env / 'lib'}",
-        force_rpath=False,
-    )
-    _place(env / "bin/py-spy", prefix / "lib/rankwatch", "$ORIGIN/deps")
-    _place(built / "tools/cli/rankwatch-coordinator", prefix / "lib/rankwatch", "$ORIGIN/deps")
-    programs = [built / "tools/cli/rankwatch", built / "tools/cli/rankwatch-coordinator"]
-    programs.append(built / "trainer/rankwatch-train")
-    for library in _libraries_from(env, programs):
-        _place(library, prefix / "lib/rankwatch/deps", "$ORIGIN")
+# From lib/rankwatch in an installed wheel, to where pip puts NCCL and cuBLAS.
+PIP_CUDA = ":".join(f"$ORIGIN/../../../../nvidia/{name}/lib" for name in ("nccl", "cu13"))
 
-    linker_name = prefix / "lib/rankwatch/host/libnccl.so"
-    linker_name.unlink(missing_ok=True)
-    linker_name.symlink_to("libnccl.so.2")
 
+def install(prefix: Path, bazel_flags: Sequence[str] = (), portable: bool = False) -> None:
+    """A portable installation is stripped, and takes nothing from the build environment."""
+    built, env = bazel.build("//:product", flags=bazel_flags), environment("build")
+    private = prefix / "lib/rankwatch"
+    place(built / "collectives/nccl/librankwatch.so", prefix / "lib")
+    place(built / "collectives/host/libnccl.so.2", private / "host")
+    (private / "host/libnccl.so").unlink(missing_ok=True)
+    (private / "host/libnccl.so").symlink_to("libnccl.so.2")
+
+    deps = "$ORIGIN/../lib/rankwatch/deps"
+    programs = {
+        built / "tools/cli/rankwatch": (prefix / "bin", deps),
+        built / "trainer/rankwatch-train": (prefix / "bin", f"$ORIGIN/../lib/rankwatch/host:{deps}:$ORIGIN/../lib"),
+        built / "tools/cli/rankwatch-coordinator": (private, "$ORIGIN/deps"),
+        built / "watchdog/doctor/rankwatch-probe": (private, "$ORIGIN/deps"),
+        env / "bin/py-spy": (private, "$ORIGIN/deps"),
+    }
+    libraries = _libraries_from(env, list(programs))
+    for source, (folder, rpath) in {**programs, **dict.fromkeys(libraries, (private / "deps", "$ORIGIN"))}.items():
+        place(source, folder, rpath, strip=portable)
+    # Here the user's NCCL and cuBLAS should win. Those beside the installation are the last resort.
+    fallback = f"$ORIGIN/deps:$ORIGIN/..:{PIP_CUDA if portable else env / 'lib'}"
+    place(built / "trainer/rankwatch-train-cuda", private, fallback, force_rpath=False, strip=portable)
+
+    _place_sources(prefix)
+    write_notices(env, [*libraries, env / "bin/py-spy"], private)
+
+
+def _place_sources(prefix: Path) -> None:
     headers = prefix / "include/rankwatch"
     headers.mkdir(parents=True, exist_ok=True)
     for header in public_headers():
         shutil.copyfile(header, headers / header.name)
-    for source, name in (("rankwatch", "python/rankwatch"), ("boot", "python-boot")):
-        shutil.rmtree(prefix / "lib/rankwatch" / name, ignore_errors=True)
-        ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(ROOT / "collectives/python" / source, prefix / "lib/rankwatch" / name, ignore=ignored)
-    shutil.copyfile(ROOT / "NOTICE", prefix / "lib/rankwatch/NOTICE")
+    copy_python(PACKAGE, prefix / "lib/rankwatch/python/rankwatch")
+    copy_python(PACKAGE.with_name("boot"), prefix / "lib/rankwatch/python-boot")
+    fill_in("rankwatch.pc", prefix / "lib/pkgconfig")
+    for name in ("rankwatch-config.cmake", "rankwatch-config-version.cmake"):
+        fill_in(name, prefix / "lib/cmake/rankwatch")
 
 
 def public_headers() -> list[Path]:
@@ -61,18 +68,36 @@ def public_headers() -> list[Path]:
     return [ROOT / "collectives/recorder/rankwatch.h", *(ROOT / "collectives/communicator").glob("*.h")]
 
 
+def copy_python(source: Path, target: Path) -> None:
+    shutil.rmtree(target, ignore_errors=True)
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns("__pycache__"))
+
+
+def fill_in(name: str, folder: Path) -> None:
+    """Copies a file of tools/package, with the version put in."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / name).write_text((ROOT / "tools/package" / name).read_text().replace("@VERSION@", VERSION))
+
+
 def _libraries_from(env: Path, programs: list[Path]) -> set[Path]:
     listing = subprocess.run(["ldd", *programs], env={"PATH": "/usr/bin:/bin"}, stdout=subprocess.PIPE, check=True)
     found = {Path(path) for path in re.findall(r"=> (/.*) \(0x", listing.stdout.decode())}
-    return {path for path in found if env in path.parents and not path.name.startswith(NOT_BUNDLED)}
+    names = {path.name for path in found if env in path.parents and not path.name.startswith(NOT_BUNDLED)}
+    return {env / "lib" / name for name in names - {"librankwatch.so"}}
 
 
-def _place(source: Path, folder: Path, rpath: str = "", force_rpath: bool = True) -> None:
-    """Copies an ELF file and renames it into place, so that a job running from the prefix is unharmed."""
+def place(source: Path, folder: Path, rpath: str = "", force_rpath: bool = True, strip: bool = False) -> None:
+    """Copies an ELF file and renames it into place, so that a job running from the prefix is unharmed.
+
+    A forced RPATH outranks LD_LIBRARY_PATH, which on a cluster often has another NCCL or Protobuf.
+    """
+    tools = environment("build") / "bin"
     folder.mkdir(parents=True, exist_ok=True)
     partial = folder / f".{source.name}.partial"
     shutil.copyfile(source, partial)
     partial.chmod(0o755)
+    if strip:
+        subprocess.run([tools / f"{bazel.TRIPLE}-strip", "--strip-unneeded", partial], check=True)
     edit = [*(["--force-rpath"] if force_rpath else []), "--set-rpath", rpath] if rpath else ["--remove-rpath"]
-    subprocess.run([environment("build") / "bin/patchelf", *edit, partial], check=True)
+    subprocess.run([tools / "patchelf", *edit, partial], check=True)
     partial.replace(folder / source.name)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+from rankwatch._installation import PREFIX
 
 
 def init(job: str | None = None, **flags: object) -> None:
@@ -19,9 +20,8 @@ def init(job: str | None = None, **flags: object) -> None:
     words = [
         f"--{name.replace('_', '-')}={value}" for name, value in {"job": job, **flags}.items() if value is not None
     ]
-    program = Path(__file__).resolve().parents[4] / "bin/rankwatch"
     # The agent detaches itself, and closes its output once it has written what this process needs.
-    command = [str(program), "attach", f"--pid={os.getpid()}", *words]
+    command = [str(PREFIX / "bin/rankwatch"), "attach", f"--pid={os.getpid()}", *words]
     told = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=False).stdout
     if not told:
         raise ValueError("rankwatch could not start; its reason is on standard error")

@@ -9,8 +9,9 @@ import hashlib
 import os
 import struct
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_uint64
-from pathlib import Path
 from typing import Any, NamedTuple, Sequence
+
+from rankwatch._installation import PREFIX
 
 # The numbers of the enums in proto/events.proto.
 
@@ -92,7 +93,7 @@ _CALL = struct.Struct("<7Qq2I2i8B4I")
 _KEYS, _SOURCE_SITE = 0, 2
 
 # Calls through PyDLL keep the GIL, which is cheaper. Those that may wait go through CDLL.
-_PATH = str(Path(__file__).resolve().parents[4] / "librankwatch.so")
+_PATH = str(PREFIX / "lib/librankwatch.so")
 _quick, _waiting = ctypes.PyDLL(_PATH), ctypes.CDLL(_PATH)
 
 
