@@ -41,6 +41,7 @@ SIGNATURES: dict[str, Callable[[Arguments], Signature]] = {
     "gather_": lambda a: gathering(
         Operation.GATHER, a["input_tensors"][0], _first(a["output_tensors"]), a["root_rank"]
     ),
+    "gather_into_tensor_": lambda a: plain(Operation.GATHER, [a["input_tensor"]], peer=a["root_rank"]),
     "scatter_": lambda a: scattering(
         Operation.SCATTER, a["output_tensors"][0], _first(a["input_tensors"]), root=a["root_rank"]
     ),
