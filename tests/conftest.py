@@ -6,7 +6,7 @@ import pytest
 
 from tests.harness import PREFIX, ROOT, Shell
 from tools.dev.bazel import TRIPLE, include_folders
-from tools.dev.environments import environment
+from tools.dev.environments import environment, pypi_environment
 
 
 @pytest.fixture
@@ -42,14 +42,14 @@ def program(tmp_path_factory):
 
 @pytest.fixture
 def python():
-    """With the newest PyTorch."""
+    """With conda-forge's newest PyTorch, and the frameworks."""
     return environment("torch") / "bin/python"
 
 
-@pytest.fixture(params=["torch", "torch-2.4"])
+@pytest.fixture(params=["pypi", "torch-2.4"])
 def dispatcher_python(request):
     """Both ends of the releases that the hook sees in full."""
-    return environment(request.param) / "bin/python"
+    return (pypi_environment() if request.param == "pypi" else environment(request.param)) / "bin/python"
 
 
 @pytest.fixture(params=["torch", "torch-2.4", "torch-1.13"])

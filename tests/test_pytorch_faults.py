@@ -3,6 +3,7 @@
 import pytest
 
 from tests.harness import ROOT, line_of
+from tools.dev.environments import pypi_environment
 
 JOB = ROOT / "tests/jobs/faulty.py"
 
@@ -76,3 +77,9 @@ def test_op_check_holds_a_call_before_it_is_forwarded(shell, any_python):
 )
 def test_other_mismatches(shell, any_python, job, ranks, kind, culprits, summary):
     assert summary in shell.watch(any_python, JOB, job, ranks).error(kind, culprits)["summary"]
+
+
+def test_gather_into_one_tensor(shell):
+    result = shell.watch(pypi_environment() / "bin/python", JOB, "uneven_gather_into_one_tensor", 3)
+    result.error("SIZE_MISMATCH", [1])
+    assert (result.report["operations_checked"], result.report["unchecked"]) == ("1", [])

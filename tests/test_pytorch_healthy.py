@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import PREFIX, ROOT
-from tools.dev.environments import environment
+from tools.dev.environments import environment, pypi_environment
 
 JOB = ROOT / "tests/jobs/healthy.py"
 PACKAGE = PREFIX / "lib/rankwatch/python"
@@ -116,3 +116,12 @@ def test_torch_that_cannot_be_hooked_is_left_alone(shell):
     )
     assert (result.status, result.stdout) == (0, "0.4.1 SourceFileLoader\n")
     assert "cannot watch PyTorch" in result.stderr
+
+
+def test_each_backend_over_nccl_is_taken_for_nccl(shell):
+    code = """
+from rankwatch._hook.groups import _backends
+print(*map(_backends, ["nccl", "nccl-lazy", "cpu:gloo,cuda:nccl-lazy"]))
+"""
+    result = shell.run(pypi_environment() / "bin/python", "-c", code, PYTHONPATH=PACKAGE)
+    assert result.stdout == "cuda:nccl cuda:nccl cpu:gloo,cuda:nccl\n", result.stderr

@@ -125,4 +125,9 @@ def wrong_receive(rank):
     dist.send(torch.ones(3), 1, tag=7) if rank == 0 else dist.recv(torch.ones(3, dtype=torch.int64), 0, tag=7)
 
 
+def uneven_gather_into_one_tensor(rank):
+    dist.gather_single(torch.ones(2), torch.ones(6) if rank == 0 else None)
+    dist.gather_single(torch.ones(2 + (rank == 1)), torch.ones(6) if rank == 0 else None)
+
+
 ranks.main(globals())

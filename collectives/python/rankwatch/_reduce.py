@@ -8,6 +8,7 @@ import weakref
 from typing import TYPE_CHECKING, Any, Dict, Literal, Mapping, SupportsFloat
 
 from rankwatch import _labels
+from rankwatch._backend_names import plain_names
 
 if TYPE_CHECKING:
     import torch
@@ -137,7 +138,7 @@ def _sum_over_ranks(table: list[list[float]], keys: list[str], group: Any) -> li
     import torch.distributed as dist
 
     # "nccl" and "xccl" take only their own device's tensors; anything else here takes the CPU's.
-    backend = str(dist.get_backend(group))
+    backend = plain_names(dist.get_backend(group))
     kinds = {"nccl": "cuda", "cuda:nccl": "cuda", "xccl": "xpu"}
     if backend == "undefined" and torch.cuda.is_available():
         backend = "nccl"

@@ -13,6 +13,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
+from rankwatch._backend_names import plain_names
 from rankwatch._hook import exits, recorder, routes, stacks
 from rankwatch._hook.guard import guarded, not_watched, stands_for
 
@@ -174,7 +175,7 @@ def _registry(name: str) -> Any:
 
 def _backends(backend: Any) -> str:
     """As in "cpu:gloo,cuda:nccl", or a name alone for every device."""
-    return str(c10d.BackendConfig(backend) if hasattr(c10d, "BackendConfig") else backend).lower()
+    return plain_names(c10d.BackendConfig(backend) if hasattr(c10d, "BackendConfig") else backend)
 
 
 def replace(name: str, wrapper: Callable[..., Any]) -> None:
