@@ -31,16 +31,19 @@ HANG = ["all_reduce:1 wait", "all_reduce:2 wait"]
         (["run", "--grace=-1s", "--", "true"], "--grace"),
         (["run"], "no command"),
         (["run", "--"], "no command"),
-        (["run", "--", "no-such-command"], "no such command"),
+        (["run", "--", "no-such-command"], "no such command on PATH; activate"),
         (["run", "--", "./"], "Is a directory"),
-        (["run", "--out=/proc/out", "--", "true"], "cannot write to /proc/out"),
+        (
+            ["run", "--out=/proc/out", "--", "true"],
+            "cannot write to /proc/out: No such file or directory; choose another --out",
+        ),
         (["run", "--out=/dev/null", "--", "true"], "cannot write to /dev/null"),
         (["walk"], "walk"),
         ([], "name a command"),
         (["coordinator", "--listen=0.0.0.0:0"], "--insecure"),
         (["coordinator", "--listen=127.0.0.1:0", "--state-dir=/proc/state"], "cannot write"),
         (["analyze", "nothing"], "cannot read nothing"),
-        (["analyze", "/proc/self/status"], "not a rankwatch trace"),
+        (["analyze", "/proc/self/status"], "not a rankwatch trace or a Flight Recorder dump; give a run's --out"),
     ],
 )
 def test_wrong_usage_gets_one_line(shell, words, cause):

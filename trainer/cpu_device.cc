@@ -42,8 +42,10 @@ int CountGpus() {
 absl::Status ChooseProgram(const Options& options, int local_ranks, bool one_machine, char** argv) {
   const int gpus = options.device == "cpu" ? 0 : CountGpus();
   if (options.device != "cuda" && gpus < (one_machine ? local_ranks : 1)) {
-    return one_machine ? absl::OkStatus()
-                       : absl::InvalidArgumentError("ranks on several machines need GPUs");
+    return one_machine
+               ? absl::OkStatus()
+               : absl::InvalidArgumentError(
+                     "ranks on several machines need GPUs; use one machine, or --device=cuda");
   }
   if (gpus == 0) {
     return absl::UnavailableError(

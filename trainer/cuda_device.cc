@@ -20,7 +20,8 @@ absl::StatusOr<Device> OpenDevice(int local_rank, int batch) {
   // A scheduler may show each rank only its own GPU.
   const cudaError_t error = cudaSetDevice(local_rank % std::max(CountGpus(), 1));
   if (error != cudaSuccess) {
-    return absl::UnavailableError(absl::StrCat("cannot use a GPU: ", cudaGetErrorString(error)));
+    return absl::UnavailableError(absl::StrCat("cannot use a GPU: ", cudaGetErrorString(error),
+                                               "; run `rankwatch doctor`, or try --device=cpu"));
   }
   return Device{MakeCudaModel(batch), std::make_unique<CudaStaging>(), "cuda"};
 }

@@ -13,7 +13,6 @@ _PKG_CONFIG = {
         "absl_synchronization",
         "absl_time",
     ],
-    "benchmark": ["benchmark"],
     "grpc": ["grpc++", "protobuf"],
     "gtest_main": ["gmock_main"],
     "protobuf": ["protobuf"],

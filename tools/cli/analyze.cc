@@ -48,12 +48,26 @@ absl::StatusOr<proto::Report> MakeReport(const Options& options, Timeline* timel
   return absl::ResourceExhaustedError("these files need more memory than there is");
 }
 
+std::string_view AdviceFor(const absl::Status& status) {
+  switch (status.code()) {
+    case absl::StatusCode::kNotFound:
+      return "; give a run's --out folder, or the folder of its Flight Recorder dumps";
+    case absl::StatusCode::kDataLoss:
+      return "; copy the files again, as binary";
+    case absl::StatusCode::kResourceExhausted:
+      return "; leave the largest files out";
+    default:
+      return "";
+  }
+}
+
 int Analyze(const Options& options) {
   AllowAllDescriptors();
   Timeline timeline;
   const absl::StatusOr<proto::Report> report =
       MakeReport(options, options.timeline.empty() ? nullptr : &timeline);
-  if (!report.ok()) return Refuse(report.status().message());
+  if (!report.ok())
+    return Refuse(absl::StrCat(report.status().message(), AdviceFor(report.status())));
   const std::string text =
       options.markdown ? RenderMarkdown(*report) : RenderText(*report, ColourFor(STDOUT_FILENO));
   std::fputs(text.c_str(), stdout);
@@ -65,7 +79,7 @@ int Analyze(const Options& options) {
   }
   if (!options.timeline.empty())
     status.Update(ReplaceFile(options.timeline, timeline.Json(*report)));
-  if (!status.ok()) return Refuse(status.message());
+  if (!status.ok()) return Refuse(absl::StrCat(status.message(), "; choose another path"));
   return HasError(*report) ? kFoundError : 0;
 }
 

@@ -35,7 +35,8 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path, const char* vari
   const absl::StatusOr<std::string> text = path.empty() ? Variable(variable) : ReadText(path);
   if (!text.ok()) return text.status();
   std::string secret(absl::StripAsciiWhitespace(*text));
-  if (!path.empty() && secret.empty()) return absl::InvalidArgumentError(path + " is empty");
+  if (!path.empty() && secret.empty())
+    return absl::InvalidArgumentError(path + " is empty; fill it with `openssl rand -hex 32`");
   if (secret.size() <= kMaxSecretBytes && std::ranges::all_of(secret, absl::ascii_isprint)) {
     return secret;
   }
@@ -109,7 +110,7 @@ absl::StatusOr<Credentials> SecretFlags::ReadCredentials() const {
     const absl::StatusOr<std::string> text = ReadText(path);
     status.Update(text.status());
     if (text.ok() && !path.empty() && text->find("-----BEGIN ") == std::string::npos) {
-      status.Update(absl::InvalidArgumentError(path + " is not in PEM"));
+      status.Update(absl::InvalidArgumentError(path + " is not in PEM; convert it with openssl"));
     }
     return text.value_or("");
   };

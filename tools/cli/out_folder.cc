@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <string_view>
 #include <tuple>
+#include <vector>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
@@ -18,9 +19,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-using Names = std::initializer_list<std::string_view>;
-constexpr Names kReportFiles = {"report.txt", "report.json", "report.html", "report.md"};
-constexpr Names kRunFiles = {"report.txt", "report.json", "report.html", "report.md", "trace"};
+using Names = std::vector<std::string_view>;
+
+Names RunFiles() {
+  Names names = ReportFileNames();
+  names.emplace_back("trace");
+  return names;
+}
 
 // The bytes of job.json that are locked.
 enum Byte {
@@ -81,23 +86,23 @@ absl::Status Write(const Descriptor& file, const proto::JobFile& job) {
   return written ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write job.json in --out");
 }
 
-bool HoldsAny(const fs::path& folder, Names names) {
+bool HoldsAny(const fs::path& folder, const Names& names) {
   return absl::c_any_of(names, [&](std::string_view name) { return fs::exists(folder / name); });
 }
 
-void Move(Names names, const fs::path& from, const fs::path& to) {
+void Move(const Names& names, const fs::path& from, const fs::path& to) {
   fs::create_directories(to);
   for (const std::string_view name : names) {
     if (fs::exists(from / name)) fs::rename(from / name, to / name);
   }
 }
 
-absl::Status MoveToPrevious(Names names, const fs::path& folder) try {
+absl::Status MoveToPrevious(const Names& names, const fs::path& folder) try {
   if (!HoldsAny(folder, names)) return absl::OkStatus();
   const fs::path previous = folder / "previous";
   int number = 1;
   while (fs::exists(previous / absl::StrCat(number))) ++number;
-  if (HoldsAny(previous, kRunFiles)) Move(kRunFiles, previous, previous / absl::StrCat(number));
+  if (HoldsAny(previous, RunFiles())) Move(RunFiles(), previous, previous / absl::StrCat(number));
   Move(names, folder, previous);
   return absl::OkStatus();
 } catch (const fs::filesystem_error& error) {
@@ -111,7 +116,7 @@ absl::Status Create(const fs::path& folder) {
 }
 
 absl::Status MakeReady(const fs::path& folder, const Descriptor& file, const proto::JobFile& job) {
-  absl::Status status = MoveToPrevious(kRunFiles, folder);
+  absl::Status status = MoveToPrevious(RunFiles(), folder);
   if (status.ok()) status = Create(folder / "trace");
   return status.ok() ? Write(file, job) : status;
 }
@@ -136,7 +141,7 @@ absl::StatusOr<OutFolder> OutFolder::Enter(const fs::path& path, const proto::Jo
   if (status.ok() && folder.job_.job() != job.job()) {
     status = absl::FailedPreconditionError(
         absl::StrCat(path.string(), " is in use by another run, ", folder.job_.job(),
-                     "; choose another --out, or give all of a job's agents the same --job"));
+                     " (the agents of one job need the same --job)"));
   }
   if (status.ok() && folder.job_.attempt() < job.attempt())
     status = folder.StartAttempt(job.attempt());
@@ -202,7 +207,7 @@ absl::Status OutFolder::WriteReport(const proto::Report& report) {
 }
 
 absl::Status KeepEarlierReport(const fs::path& folder) {
-  return MoveToPrevious(kReportFiles, folder);
+  return MoveToPrevious(ReportFileNames(), folder);
 }
 
 }  // namespace rankwatch::cli

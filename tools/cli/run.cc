@@ -112,7 +112,7 @@ int Run(RunOptions options) {
   auto trace = folder != nullptr ? NewTrace(options.out, agent_name) : entered.status();
   if (!trace.ok() && !absl::IsResourceExhausted(trace.status()) &&
       !absl::IsDeadlineExceeded(trace.status())) {
-    return Refuse(trace.status().message());
+    return Refuse(absl::StrCat(trace.status().message(), "; choose another --out"));
   }
   if (folder != nullptr) options.agent.key = folder->job().key();
 

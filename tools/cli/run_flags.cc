@@ -193,6 +193,7 @@ void AddAttach(CLI::App& app, int& status) {
   const auto process = std::make_shared<pid_t>();
   CLI::App& attach =
       *app.add_subcommand("attach", "Start an agent for a Python process")->group("");
+  attach.footer("rankwatch.init() runs this. Example: rankwatch attach --pid=4242 --out=out");
   attach.add_option("--pid", *process)->required()->check(CLI::PositiveNumber);
   flags->AddTo(attach);
   attach.callback([flags, process, &status] { status = CheckAndAttach(*flags, *process); });

@@ -59,7 +59,8 @@ absl::StatusOr<proto::StatusReply> Ask(const std::string& address, const Credent
     if (absl::IsUnavailable(reply.status())) {
       return absl::UnavailableError(
           address.starts_with("unix")
-              ? "the job's coordinator is reached only from the machine that the job runs on"
+              ? "the job's coordinator is reached only from the machine that the job runs on; run "
+                "this there"
               : absl::StrCat("no coordinator answers at ", address,
                              "; name one with --coordinator, or give a run's --out folder (",
                              reply.status().message(), ")"));
@@ -108,7 +109,8 @@ absl::StatusOr<proto::StatusReply> Look(const StatusFlags& flags) {
   const absl::StatusOr<proto::JobFile> file = OutFolder::Inspect(flags.job, live);
   if (!live && holds("report.json")) return Ended(flags.job);
   if (!file.ok()) return file.status();
-  if (file->address().empty()) return absl::UnavailableError("the job has no coordinator yet");
+  if (file->address().empty())
+    return absl::UnavailableError("the job has no coordinator yet; try again in a moment");
   request.set_job(file->job());
   request.set_key(file->key());
   auto reply = Ask(file->address(),

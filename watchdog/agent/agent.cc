@@ -9,6 +9,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "proto/silence.h"
 #include "watchdog/agent/merge.h"
 #include "watchdog/agent/ras.h"
 #include "watchdog/agent/sites.h"
@@ -38,8 +39,6 @@ constexpr absl::Duration kStoredHeartbeat = absl::Milliseconds(500);
 
 // Gates stay open while a batch has gone unanswered for this long.
 constexpr absl::Duration kLagLimit = absl::Seconds(2);
-
-constexpr absl::Duration kMinSilence = absl::Seconds(2), kMaxSilence = absl::Seconds(5);
 
 // How long other agents get to end too, so that the job's last calls are compared.
 constexpr absl::Duration kPeersEndTime = absl::Seconds(2);
@@ -236,8 +235,7 @@ void Agent::TakeVerdicts(absl::Time now) {
 }
 
 void Agent::WatchContact(absl::Time now) {
-  const absl::Duration limit =
-      std::clamp(options_.stall_after, kMinSilence, kMaxSilence) + 2 * uplink_.pace();
+  const absl::Duration limit = SilenceLimit(options_.stall_after, uplink_.pace());
   const bool silent =
       last_verdict_ && now - *last_verdict_ >= limit &&
       (uplink_.state() == Uplink::State::kDown || uplink_.Unanswered(now) >= kLagLimit);

@@ -63,14 +63,19 @@ absl::Status Command::CheckRunnable(const std::string& program) {
   };
   if (program.find('/') != std::string::npos) {
     errno = EISDIR;
-    return runnable(program) ? absl::OkStatus()
-                             : absl::ErrnoToStatus(errno, "cannot run " + program);
+    if (runnable(program)) return absl::OkStatus();
+    const absl::Status why = absl::ErrnoToStatus(errno, "cannot run " + program);
+    return {why.code(),
+            absl::StrCat(why.message(),
+                         "; give a program's path, or put a script's interpreter first")};
   }
   const char* path = std::getenv("PATH");
   for (const std::string_view folder : absl::StrSplit(path ? path : "/bin:/usr/bin", ':')) {
     if (runnable(std::filesystem::path(folder) / program)) return absl::OkStatus();
   }
-  return absl::NotFoundError(absl::StrCat("cannot run '", program, "': no such command on PATH"));
+  return absl::NotFoundError(
+      absl::StrCat("cannot run '", program,
+                   "': no such command on PATH; activate its environment, or give its path"));
 }
 
 absl::Status Command::Start(const std::vector<std::string>& arguments,

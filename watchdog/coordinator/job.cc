@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "proto/rank_runs.h"
+#include "proto/silence.h"
 #include "watchdog/coordinator/job_clock.h"
 #include "watchdog/report/wording.h"
 
@@ -13,8 +14,6 @@ namespace {
 
 using proto::Finding;
 
-// An agent sends several batches a second. Its peers' gates open by themselves after ten seconds.
-constexpr absl::Duration kMinSilence = absl::Seconds(2), kMaxSilence = absl::Seconds(5);
 constexpr absl::Duration kRollCallInterval = absl::Milliseconds(100);
 
 // With more agents than this, batches are answered and reports are made only now and then.
@@ -37,7 +36,7 @@ Job::Job(const proto::Hello& hello, Options options)
     : name_(hello.job()),
       attempt_(hello.attempt()),
       options_(std::move(options)),
-      silence_limit_(std::clamp(PolicyOf(hello).stall_after, kMinSilence, kMaxSilence)),
+      stall_after_(PolicyOf(hello).stall_after),
       analysis_(PolicyOf(hello, options_.limits)) {}
 
 bool Job::crowded() const { return agents_.size() > kFewAgents; }
@@ -199,7 +198,7 @@ void Job::SetContact(Agent& agent, proto::Contact::State state) {
 
 void Job::CallTheRoll() {
   next_roll_call_ = now_ + kRollCallInterval;
-  const absl::Duration limit = silence_limit_ + 2 * pace();
+  const absl::Duration limit = SilenceLimit(stall_after_, pace());
   const int before = std::exchange(running_, 0);
   for (Agent& agent : agents_) {
     if (!agent.silent && !agent.ended && now_ - agent.heard >= limit) {

@@ -121,7 +121,7 @@ class Job {
   const std::string name_;
   const uint32_t attempt_;
   const Options options_;
-  const absl::Duration silence_limit_;
+  const absl::Duration stall_after_;
   std::atomic<bool> full_ = false;
 
   absl::Mutex mutex_;

@@ -174,8 +174,11 @@ absl::StatusOr<proto::StatusReply> Jobs::Status(const proto::StatusRequest& requ
   }
   if (request.job().empty() || !reply.jobs().empty()) return reply;
   const std::string name = Printable(request.job().substr(0, kMaxNameBytes));
-  return foreign ? absl::PermissionDeniedError(absl::StrCat("job ", name, " has another job key"))
-                 : absl::NotFoundError(absl::StrCat("no job named ", name, " is running"));
+  return foreign
+             ? absl::PermissionDeniedError(absl::StrCat(
+                   "job ", name, " has another job key; give its own with --job-key-file"))
+             : absl::NotFoundError(absl::StrCat(
+                   "no job named ", name, " is running; `rankwatch status` lists those that are"));
 }
 
 Jobs::Totals Jobs::Measure() {

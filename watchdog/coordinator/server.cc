@@ -48,7 +48,8 @@ absl::StatusOr<std::unique_ptr<CoordinatorServer>> CoordinatorServer::Start(
                      ": the port is taken, or the host is not this machine",
                      options.credentials.certificate.empty()
                          ? ""
-                         : ", or the TLS certificate and key are not a matching pair in PEM"));
+                         : ", or the TLS certificate and key are not a matching pair in PEM",
+                     "; choose another --listen"));
   }
   return server;
 }

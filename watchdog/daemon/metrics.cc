@@ -88,9 +88,9 @@ absl::StatusOr<std::unique_ptr<MetricsServer>> MetricsServer::Start(const std::s
   try {
     return std::make_unique<Exposed>(address, jobs, events);
   } catch (const std::exception&) {
-    return absl::UnavailableError(
-        absl::StrCat("cannot serve metrics on ", address,
-                     ": the port is taken, or the host is not this machine"));
+    return absl::UnavailableError(absl::StrCat(
+        "cannot serve metrics on ", address,
+        ": the port is taken, or the host is not this machine; choose another --metrics"));
   }
 }
 

@@ -72,7 +72,7 @@ std::vector<absl::StatusOr<flight::Dump>> ReadAll(const std::vector<fs::path>& p
   return results;
 }
 
-absl::Status WhyOther(const fs::path& path) {
+absl::Status WhyNotRead(const fs::path& path) {
   const absl::StatusOr<InputFile> file = InputFile::Open(path);
   if (!file.ok()) return absl::NotFoundError("it cannot be opened");
   if (char first = 0; (*file)(&first, 1) == 0) return absl::NotFoundError("it is empty");
@@ -98,7 +98,7 @@ absl::StatusOr<DumpFiles> DumpFiles::Read(const Inputs& inputs, const Progress& 
       failures.emplace_back(inputs.dumps[i], results[i].status());
     }
   }
-  for (const fs::path& path : inputs.others) failures.emplace_back(path, WhyOther(path));
+  for (const fs::path& path : inputs.others) failures.emplace_back(path, WhyNotRead(path));
   for (const auto& [path, why] : failures) {
     const bool harmless = absl::IsNotFound(why) || absl::IsDataLoss(why);
     if (files.dumps.empty() ? !absl::IsNotFound(why) || failures.size() == 1

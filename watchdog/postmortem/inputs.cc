@@ -42,7 +42,8 @@ absl::StatusOr<Inputs> Inputs::Find(const std::vector<std::string>& paths) {
       if (const auto file = InputFile::Open(path); !file.ok()) return file.status();
       files.insert(path.lexically_normal());
     } else if (!fs::is_directory(status)) {
-      return absl::InvalidArgumentError(path.string() + " is neither a file nor a folder");
+      return absl::InvalidArgumentError(
+          path.string() + " is neither a file nor a folder; save its content to a file");
     } else if (absl::Status listed = List(path.lexically_normal(), files); !listed.ok()) {
       return listed;
     }

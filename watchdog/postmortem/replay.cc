@@ -47,6 +47,7 @@ struct Player final : Job::Listener {
 
   Tape& tape;
   State state = kNotStarted;
+  bool said_last = false;
   std::set<uint64_t> processes;  // That have not exited.
   std::string host;
   uint32_t agents = 0;  // That were running when it last knew, less those that have ended since.
@@ -153,8 +154,7 @@ class Replayer {
     if (job_.Add(player, batch, now_) && timeline_)
       timeline_->Add(batch, static_cast<double>(absl::ToUnixNanos(now_)));
     // Before version 2, no batch said that it was the last.
-    if (batch.last() || player.tape.hello().value_or(proto::Hello()).agent() == 0)
-      ended_.insert(&player);
+    player.said_last |= batch.last() || player.tape.hello().value_or(proto::Hello()).agent() == 0;
   }
 
   // A trace that was cut off and an agent that died look alike, but for what the others were told.
@@ -170,7 +170,7 @@ class Replayer {
   }
 
   void RunOut(Player& player) {
-    if (ended_.contains(&player)) {
+    if (player.said_last) {
       job_.Detach(player, now_);
       player.state = Player::kEnded;
       for (Player* other : cut_off_) other->agents -= other->agents > 0;
@@ -201,7 +201,6 @@ class Replayer {
   Job job_;
   std::optional<TraceTimeline> timeline_;
   absl::Time now_ = JobClock::kStart, beat_ = now_;
-  std::set<const Player*> ended_;
   std::vector<Player*> cut_off_;
   size_t most_agents_ = 0;
   bool caught_up_ = false;
@@ -255,7 +254,8 @@ absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& t
   size_t total_bytes = 0, batches = 0;
   for (const std::filesystem::path& path : traces) {
     std::error_code error;
-    total_bytes += std::filesystem::file_size(path, error);
+    const uintmax_t bytes = std::filesystem::file_size(path, error);
+    if (!error) total_bytes += bytes;
   }
   const auto sum = [&](size_t (Tape::*bytes)() const) {
     return absl::c_accumulate(*tapes, size_t{0}, [&](size_t so_far, const Tape& tape) {

@@ -19,6 +19,22 @@
 #include "watchdog/report/text.h"
 
 namespace rankwatch {
+namespace {
+
+struct Form {
+  std::string_view file;
+  std::string (*render)(const proto::Report&);
+};
+
+constexpr std::string_view kJsonFile = "report.json";
+constexpr Form kForms[] = {
+    {kJsonFile, [](const proto::Report& report) { return ToJson(report); }},
+    {"report.txt", [](const proto::Report& report) { return RenderText(report, Colour::kOff); }},
+    {"report.html", RenderHtml},
+    {"report.md", RenderMarkdown},
+};
+
+}  // namespace
 
 absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view content, mode_t mode) {
   // Processes on several machines may be writing it.
@@ -65,19 +81,24 @@ absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot create " + folder.string());
-  absl::Status status = ReplaceFile(folder / "report.json", ToJson(report));
-  status.Update(ReplaceFile(folder / "report.txt", RenderText(report, Colour::kOff)));
-  status.Update(ReplaceFile(folder / "report.html", RenderHtml(report)));
-  status.Update(ReplaceFile(folder / "report.md", RenderMarkdown(report)));
+  absl::Status status;
+  for (const Form& form : kForms)
+    status.Update(ReplaceFile(folder / form.file, form.render(report)));
   return status;
 }
 
+std::vector<std::string_view> ReportFileNames() {
+  std::vector<std::string_view> names;
+  for (const Form& form : kForms) names.push_back(form.file);
+  return names;
+}
+
 absl::StatusOr<proto::Report> ReadReport(const std::filesystem::path& folder) {
-  const absl::StatusOr<std::string> json = ReadFile(folder / "report.json");
+  const absl::StatusOr<std::string> json = ReadFile(folder / kJsonFile);
   if (!json.ok()) return json.status();
   proto::Report report;
   if (FromJson(*json, report).ok()) return report;
-  return absl::DataLossError((folder / "report.json").string() + " is not a rankwatch report");
+  return absl::DataLossError((folder / kJsonFile).string() + " is not a rankwatch report");
 }
 
 std::string SafeName(std::string_view label) {

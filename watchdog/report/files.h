@@ -6,14 +6,16 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "proto/report.pb.h"
 
 namespace rankwatch {
 
-// Writes report.txt, .json, .html and .md in `folder`, which is created if need be.
+// Writes the report in each of its forms in `folder`, which is created if need be.
 absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem::path& folder);
+std::vector<std::string_view> ReportFileNames();
 absl::StatusOr<proto::Report> ReadReport(const std::filesystem::path& folder);
 
 // The file is replaced whole or not at all.
