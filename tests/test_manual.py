@@ -1,0 +1,77 @@
+"""The README's commands and report, the manual's links, and each --help."""
+
+import os
+import re
+import shlex
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import ROOT, STOPPED
+from tools.dev.environments import pypi_environment
+
+README = (ROOT / "README.md").read_text()
+DEV_COMMANDS = ["demo", "test", "lint", "bench", "sanitize", "fuzz", "install", "wheel", "gpu-bundle"]
+
+
+def readme_commands():
+    prose = re.sub(r"```.*?```", "", README, flags=re.DOTALL)
+    return [shlex.split(line, comments=True) for line in re.findall(r"^    (\S.*)", prose, re.MULTILINE)]
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def without_what_varies(text):
+    return re.sub(r"process \d+ on \S+|/\S*/(?=examples/)", "", text)
+
+
+def test_readme_commands_work_in_order_and_give_its_report(shell):
+    install, *commands, test = readme_commands()
+    assert f"\n{shlex.join(test)} " in (ROOT / ".ci/run").read_text()
+
+    venv = shell.folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run(install, cwd=ROOT, env={**os.environ, "PATH": f"{venv / 'bin'}:{os.environ['PATH']}"}, check=True)
+    shell.env.update(PATH=f"{venv / 'bin'}:{pypi_environment() / 'bin'}:/usr/bin:/bin", GLOO_SOCKET_IFNAME="lo")
+    (shell.folder / "examples").symlink_to(ROOT / "examples")
+
+    results = {words[1]: shell.run(*words, PET_MASTER_PORT=free_port()) for words in commands}
+    doctor = results.pop("doctor")
+    assert doctor.status in (0, 1) and "shared-memory" in doctor.stdout, doctor.stderr
+    assert {name: result.status for name, result in results.items()} == {"demo": 0, "run": STOPPED, "analyze": STOPPED}
+    report = without_what_varies(re.search(r"```\n(error: .*?)```", README, re.DOTALL)[1])
+    assert report in without_what_varies(results["run"].stderr)
+    assert report in without_what_varies(results["analyze"].stdout)
+    assert "loss_bbox" in (shell.folder / "report/report.html").read_text()
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_page_is_listed_and_its_links_lead_somewhere(page):
+    assert page.parent == ROOT or f"](docs/{page.name})" in README
+    for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], name
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *(f"rankwatch {name}" for name in ("", "run", "attach", "coordinator", "status", "analyze", "doctor", "demo")),
+        "rankwatch-train",
+        *(f"./dev {name}" for name in ("", *DEV_COMMANDS)),
+    ],
+)
+def test_help_has_an_example(shell, command):
+    (shell.folder / "dev").symlink_to(ROOT / "dev")
+    result = shell.run(*command.split(), "--help")
+    assert result.status == 0, result.stderr
+    assert command.strip() in " ".join(result.stdout.partition("Example:")[2].split())
