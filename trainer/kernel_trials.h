@@ -87,8 +87,8 @@ class KernelTrials {
   }
 
   void TryScores() {
-    std::vector<Target> wanted;
-    for (int i = 0; i < kBatch; ++i) wanted.push_back({kBackground - i, {{0.2, 0.3, 0.7, 0.8}}});
+    std::vector<Target> wanted(kBatch);
+    for (int i = 0; i < kBatch; ++i) wanted[i] = {kBackground - i, {{0.2, 0.3, 0.7, 0.8}}};
     const Target* targets = Copy(wanted);
     T* classes = Random(kBatch * kClasses);
     T* boxes = Random(kBatch * 4);

@@ -100,7 +100,7 @@ class Operator:
 
     def _reduction(self, boxed: Any, c10d_frame: FrameType | None) -> int:
         # Reading the boxed value is slow, and older releases do not let Python do it.
-        op = c10d_frame.f_locals.get("op") if c10d_frame is not None else None
+        op: Any = c10d_frame.f_locals.get("op") if c10d_frame is not None else None
         if type(op) is _RedOpType:
             return self.reductions[op.value]
         if "op" in boxed._method_names():

@@ -65,7 +65,7 @@ def _flat(tensor: Any) -> list[float]:
     """`detach` and `reshape` go through the dispatcher, and take ten times as long as `tolist`."""
     rank = tensor.dim()
     values = tensor.tolist() if rank < 2 else tensor.detach().reshape(-1).tolist()
-    return values if rank else [values]  # type: ignore[no-any-return]
+    return values if rank else [values]
 
 
 def check_copies() -> None:
