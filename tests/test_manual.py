@@ -47,7 +47,8 @@ def test_readme_commands_work_in_order_and_give_its_report(shell):
     assert {name: result.status for name, result in results.items()} == {"demo": 0, "run": STOPPED, "analyze": STOPPED}
     report = without_what_varies(re.search(r"```\n(error: .*?)```", README, re.DOTALL)[1])
     assert report in without_what_varies(results["run"].stderr)
-    assert report in without_what_varies(results["analyze"].stdout)
+    told_only_by_a_stop = "  The weights were last updated at step 11.\n"
+    assert report.replace(told_only_by_a_stop, "") in without_what_varies(results["analyze"].stdout)
     assert "loss_bbox" in (shell.folder / "report/report.html").read_text()
 
 

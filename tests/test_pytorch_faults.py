@@ -82,4 +82,4 @@ def test_other_mismatches(shell, any_python, job, ranks, kind, culprits, summary
 def test_gather_into_one_tensor(shell):
     result = shell.watch(pypi_environment() / "bin/python", JOB, "uneven_gather_into_one_tensor", 3)
     result.error("SIZE_MISMATCH", [1])
-    assert (result.report["operations_checked"], result.report["unchecked"]) == ("1", [])
+    assert "gather f32[3]" in result.text

@@ -205,7 +205,7 @@ def test_report_is_in_colour_and_the_terminal_is_restored(shell, program):
 
 
 def test_package_imports_from_a_folder_near_the_root():
-    source = (PREFIX / "lib/rankwatch/python/rankwatch/_init.py").read_text()
-    module = {"__file__": "/app/rankwatch/_init.py"}
+    source = (PREFIX / "lib/rankwatch/python/rankwatch/_installation.py").read_text()
+    module = {"__file__": "/app/rankwatch/_installation.py"}
     exec(source, module)
-    assert callable(module["init"])
+    assert str(module["PREFIX"]) == "/"

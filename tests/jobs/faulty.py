@@ -1,5 +1,6 @@
 """Jobs with a fault. Rank 1 has an empty batch at step 2."""
 
+import contextlib
 from dataclasses import dataclass
 
 import ranks
@@ -126,8 +127,9 @@ def wrong_receive(rank):
 
 
 def uneven_gather_into_one_tensor(rank):
-    dist.gather_single(torch.ones(2), torch.ones(6) if rank == 0 else None)
-    dist.gather_single(torch.ones(2 + (rank == 1)), torch.ones(6) if rank == 0 else None)
+    """Gloo refuses the operator, after the hook has seen it."""
+    with contextlib.suppress(RuntimeError):
+        dist.gather_single(torch.ones(2 + (rank == 1)), torch.ones(6) if rank == 0 else None)
 
 
 ranks.main(globals())

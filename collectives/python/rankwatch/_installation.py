@@ -9,7 +9,7 @@ from pathlib import Path
 
 # A wheel has them inside the package. Elsewhere, the package is PREFIX/lib/rankwatch/python/rankwatch.
 _PACKAGE = Path(__file__).resolve().parent
-PREFIX = _PACKAGE / "_files" if (_PACKAGE / "_files").is_dir() else _PACKAGE.parents[3]
+PREFIX = _PACKAGE / "_files" if (_PACKAGE / "_files").is_dir() else (_PACKAGE / "../../../..").resolve()
 
 
 def _become(name: str) -> None:
