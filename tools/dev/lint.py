@@ -49,7 +49,7 @@ def _files(*patterns: str) -> list[str]:
 
 
 def _clang_tidy(program: Path, scratch: str) -> bool:
-    generated = bazel.build("//:version", "//proto:all", "//trainer:uci_digits", "//watchdog/report:template")
+    generated = bazel.build("//:version_header", "//proto:all", "//trainer:uci_digits", "//watchdog/report:template")
     public = Path(scratch, "rankwatch")
     public.mkdir()
     for header in public_headers():
