@@ -16,13 +16,18 @@ inline bool IsTransfer(const proto::Signature& signature) {
   return IsTransfer(signature.operation());
 }
 
+inline bool IsMeeting(proto::Operation operation) { return operation >= proto::CONNECT; }
+
+// See proto::Signature::tag.
+inline constexpr int kBatchedTag = -1;
+
 // Whether one of two ranks' calls at the same position can stand for both.
 inline bool Identical(const proto::Call& a, const proto::Call& b) {
   const auto fields = [](const proto::Call& call) {
     const proto::Signature& s = call.signature();
     return std::tuple(s.operation(), s.data_type(), s.count(), s.sizes_unknown(), s.reduction(),
                       s.peer(), call.key(), call.keys(), call.key_origin(), call.keys_remembered(),
-                      call.site(), call.step(), call.thread());
+                      call.site(), call.step(), call.thread(), call.after_capture());
   };
   // Counts by peer mean something else for each rank, even when they are equal.
   return fields(a) == fields(b) && a.signature().send_counts().empty() &&

@@ -120,8 +120,8 @@ def test_torch_that_cannot_be_hooked_is_left_alone(shell):
 
 def test_each_backend_over_nccl_is_taken_for_nccl(shell):
     code = """
-from rankwatch._hook.groups import _backends
-print(*map(_backends, ["nccl", "nccl-lazy", "cpu:gloo,cuda:nccl-lazy"]))
+from rankwatch._hook.groups import backends
+print(*map(backends, ["nccl", "nccl-lazy", "cpu:gloo,cuda:nccl-lazy"]))
 """
     result = shell.run(pypi_environment() / "bin/python", "-c", code, PYTHONPATH=PACKAGE)
     assert result.stdout == "cuda:nccl cuda:nccl cpu:gloo,cuda:nccl\n", result.stderr

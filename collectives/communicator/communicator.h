@@ -30,6 +30,7 @@ namespace rankwatch {
 // See rankwatch.h.
 inline void Step() { rankwatch_step(); }
 inline void BeforeUpdate() { rankwatch_before_update(); }
+inline void BeforeUpdate(cudaStream_t stream) { rankwatch_before_update_on(stream); }
 inline void Loading(bool loading) { rankwatch_loading(loading); }
 inline void Note(const std::string& text) { rankwatch_note(text.c_str()); }
 

@@ -27,7 +27,7 @@
 
 namespace rankwatch::journal {
 
-inline constexpr uint64_t kMagic = 0x334c4e524a5752;  // "RWJRNL3"
+inline constexpr uint64_t kMagic = 0x344c4e524a5752;  // "RWJRNL4"
 inline constexpr size_t kDefaultRingBytes = size_t{4} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{512} << 10;
 
@@ -56,12 +56,13 @@ struct Awaited {
   int32_t peer;
   int32_t tag;
   uint8_t operation;
-  uint8_t behind;  // As in proto::Wait::behind.
-  uint16_t reserved;
+  uint8_t behind;      // As in proto::Wait::behind.
+  uint8_t connecting;  // As in proto::AwaitedCall.
+  uint8_t reserved;
   bool operator==(const Awaited&) const = default;
 };
 
-inline constexpr uint32_t kMaxAwaited = 16;
+inline constexpr uint32_t kMaxAwaited = 64;
 inline constexpr uint32_t kWaitSlots = 256;
 
 // Calls beyond kMaxAwaited are left out, which can hide a wait but not make one up.
@@ -123,8 +124,11 @@ struct Header {
   // Written by the agent.
   alignas(64) std::atomic<uint64_t> tail;  // Release, after zeroing.
   std::atomic<GateState> gate_state;
-  std::atomic<uint32_t> gate_epoch;  // A futex, advanced after a change to the state or the marks.
-  std::atomic<bool> speaks;          // This is the process that says so if the agent dies.
+  // A futex, advanced after a change to the state or the marks. The process advances it too, to
+  // wake a thread of its own.
+  std::atomic<uint32_t> gate_epoch;
+  std::atomic<uint32_t> agent_beats;  // Advanced several times a second while the agent runs.
+  std::atomic<bool> speaks;           // This is the process that says so if the agent dies.
   VerifiedMark verified[kMaxMembers];
 
   // The stacks of Python's threads, as JSON in the form of `py-spy dump --json`.
@@ -205,6 +209,7 @@ struct Device {
   MemberId member;
   int32_t gpu;
   uint64_t identity;
+  uint64_t followed;
 };
 
 // When sizes differ by peer, followed by one u64 count per peer for what is sent, then the same
@@ -229,7 +234,7 @@ struct Call {
   uint8_t discarded;
   uint8_t dimensions;  // Zero if the shape is unknown.
   uint8_t keys_remembered;
-  uint8_t reserved;
+  uint8_t after_capture;
   uint32_t shape[4];
 };
 
@@ -243,6 +248,7 @@ struct Mark {
   uint64_t loading_ns;
   uint64_t compute_ns;
   uint64_t waiting_ns;
+  uint64_t gpu_ns;
 };
 
 // Followed by the text.

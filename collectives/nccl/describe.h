@@ -3,6 +3,8 @@
 
 #include <nccl.h>
 
+#include "collectives/gpu/runtime_calls.h"
+#include "collectives/gpu/stream_gate.h"
 #include "collectives/nccl/real_nccl.h"
 #include "collectives/nccl/registry.h"
 #include "collectives/recorder/recorder.h"
@@ -14,17 +16,19 @@ namespace rankwatch::nccl {
 inline void Describe(recorder::Session& session, ncclComm_t handle, Communicator& communicator) {
   if (communicator.described) return;
   communicator.described = true;
-  int rank = 0, gpu = cudaInvalidDeviceId;
+  int rank = 0, device = cudaInvalidDeviceId;
   if (communicator.member == 0 &&
       RANKWATCH_FORWARD(ncclCommUserRank, handle, &rank) == ncclSuccess &&
       RANKWATCH_FORWARD(ncclCommCount, handle, &communicator.size) == ncclSuccess) {
     communicator.member =
         recorder::Join(session, communicator.id, rank, communicator.size, communicator.local_rank);
   }
-  if (RANKWATCH_FORWARD(ncclCommCuDevice, handle, &gpu) == ncclSuccess && gpu >= 0) {
-    recorder::RecordDevice(session, communicator.member, gpu);
+  if (RANKWATCH_FORWARD(ncclCommCuDevice, handle, &device) == ncclSuccess && device >= 0) {
+    recorder::RecordDevice(session, communicator.member, device);
+    gpu::WatchRuntimeCalls();
+    gpu::PrepareStreamGate(session);
   }
-  communicator.on_host = gpu == cudaCpuDeviceId;
+  communicator.on_host = device == cudaCpuDeviceId;
 }
 
 }  // namespace rankwatch::nccl

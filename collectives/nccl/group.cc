@@ -17,14 +17,15 @@ using recorder::Call;
 using recorder::Session;
 
 void Record(Session& session, std::span<Call> calls) {
-  const CudaDriver* driver = CudaDriver::Get();
+  const gpu::CudaDriver* driver = gpu::CudaDriver::Get();
   bool runs = false;
   for (Call& call : calls) {
-    const uint64_t sequence = recorder::RecordCall(session, call);
     const auto stream = std::bit_cast<cudaStream_t>(call.lane);
+    const bool captured = driver != nullptr && driver->Capturing(stream);
+    call.after_capture = captured;
+    const uint64_t sequence = recorder::RecordCall(session, call);
     // A captured call runs only when its graph is replayed, so nothing waits for it.
-    if (sequence == 0 || call.discarded || (driver != nullptr && driver->Capturing(stream)))
-      continue;
+    if (sequence == 0 || call.discarded || captured) continue;
     runs = true;
     Launch::Get().Add(recorder::AwaitedCall(call, sequence), stream, call.site, /*own=*/true);
     if (!recorder::IsTransfer(call.operation)) {

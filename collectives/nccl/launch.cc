@@ -23,7 +23,7 @@ void Launch::Add(const recorder::Awaited& call, cudaStream_t stream, uint64_t si
 void Launch::Begin(recorder::Session& session) {
   for (uint32_t first = 0; first < size_; ++first) {
     lanes_[first] = nullptr;
-    if (CudaDriver::Get() == nullptr ||
+    if (gpu::CudaDriver::Get() == nullptr ||
         std::count(streams_, streams_ + first, streams_[first]) > 0) {
       continue;
     }
@@ -32,7 +32,8 @@ void Launch::Begin(recorder::Session& session) {
     for (uint32_t i = first; i < size_; ++i) {
       if (streams_[i] == streams_[first]) on_stream[count++] = calls_[i];
     }
-    lanes_[first] = DeviceLane::Start(session, streams_[first], {on_stream, count}, site_);
+    lanes_[first] =
+        gpu::DeviceLane::StartCalls(session, streams_[first], {on_stream, count}, site_);
   }
   if (own_ && size_ > 0) recorder::BeginWait(session, recorder::kBlocked, {calls_, size_}, site_);
 }

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-#include "collectives/nccl/device_lane.h"
+#include "collectives/gpu/device_lane.h"
 #include "collectives/recorder/waits.h"
 
 namespace rankwatch::nccl {
@@ -30,7 +30,7 @@ class Launch {
   uint64_t site_ = 0;
   recorder::Awaited calls_[journal::kMaxAwaited] = {};
   cudaStream_t streams_[journal::kMaxAwaited] = {};
-  DeviceLane* lanes_[journal::kMaxAwaited] = {};
+  gpu::DeviceLane* lanes_[journal::kMaxAwaited] = {};
 };
 
 }  // namespace rankwatch::nccl

@@ -11,9 +11,13 @@
 #include <cstring>
 #include <optional>
 
-#include "collectives/nccl/cuda_driver.h"
+#include "collectives/gpu/cuda_driver.h"
+#include "collectives/gpu/device_lane.h"
+#include "collectives/gpu/device_wait.h"
+#include "collectives/gpu/stream_gate.h"
 #include "collectives/nccl/describe.h"
 #include "collectives/nccl/group.h"
+#include "collectives/nccl/meeting.h"
 #include "collectives/nccl/real_nccl.h"
 #include "collectives/nccl/registry.h"
 #include "collectives/recorder/definitions.h"
@@ -49,21 +53,9 @@ Communicator JoinNew(Registry& registry, uint64_t id, int rank, int size) {
   return {id, local_rank, recorder::Join(registry.session(), id, rank, size, local_rank), size};
 }
 
-// Forwards a call in which the ranks meet. In a group they do so at its end, which is not shown.
-template <typename Forward>
-ncclResult_t Meet(recorder::Session& session, const recorder::Awaited& meeting, const void* caller,
-                  Forward forward) {
-  if (Group::Get().open()) return forward();
-  recorder::BeginWait(session, recorder::kBlocked, {&meeting, 1},
-                      recorder::DefineNativeSite(session, caller));
-  const ncclResult_t status = forward();
-  recorder::EndWait(session, /*failed=*/!Accepted(status));
-  return status;
-}
-
 // NCCL refuses two ranks on one GPU, so this cannot wait until the communicator is ready.
 void RecordCurrentDevice(recorder::Session& session, recorder::MemberId member) {
-  const CudaDriver* driver = CudaDriver::Get();
+  const gpu::CudaDriver* driver = gpu::CudaDriver::Get();
   CUdevice device = 0;
   if (driver != nullptr && driver->current_device(&device) == CUDA_SUCCESS) {
     recorder::RecordDevice(session, member, device, driver->Identity(device));
@@ -77,11 +69,13 @@ template <typename Forward>
                                                   ncclComm_t* result, Forward forward) {
   Registry* registry = RegistryForNew();
   if (registry == nullptr || id == nullptr || result == nullptr) return forward();
-  if (RecordedByHook(registry->session(), __builtin_return_address(0))) return forward();
+  if (RecordedByHook(registry->session(), __builtin_return_address(0))) {
+    return MeetAsHooked(registry->session(), recorder::kConnect, forward);
+  }
   const Communicator communicator = JoinNew(*registry, IdOf(*id), rank, size);
   const ncclResult_t status =
       Meet(registry->session(), {.member = communicator.member, .operation = recorder::kConnect},
-           __builtin_return_address(0), forward);
+           recorder::DefineNativeSite(registry->session(), __builtin_return_address(0)), forward);
   RecordCurrentDevice(registry->session(), communicator.member);
   if (Accepted(status) && *result != nullptr) {
     registry->Add(*result, communicator);
@@ -142,10 +136,29 @@ void RecordRegrouping() {
   if (session != nullptr) recorder::RecordMark(*session, recorder::kRegrouped);
 }
 
-// The rank leaves before NCCL frees the handle, whose address another thread may get next.
 void End(ncclComm_t handle) {
   Registry* registry = InsideNccl() ? nullptr : Registry::Get();
-  if (registry != nullptr) registry->Remove(handle);
+  if (registry != nullptr) recorder::Leave(registry->session(), registry->Remove(handle));
+}
+
+// Forwards a call that waits for the communicator's work on the GPU. The rank leaves only after
+// that, but the handle is forgotten before NCCL `frees` it: another thread may get its address
+// next.
+template <typename Forward>
+ncclResult_t Flush(ncclComm_t handle, bool frees, Forward forward) {
+  Registry* registry = InsideNccl() ? nullptr : Registry::Get();
+  if (registry == nullptr) return forward();
+  Communicator* own = registry->Find(handle);
+  if (own != nullptr) own->described = true;
+  const recorder::MemberId leaving = own != nullptr ? own->member : 0;
+  const gpu::DeviceWait wait(
+      gpu::DeviceLane::LaunchesOf(own != nullptr ? leaving : registry->HookedMember(handle)));
+  if (frees) registry->Remove(handle);
+  // A rank that has left gets no verdict, and its held updates would run unchecked.
+  gpu::AwaitHeldStreams();
+  const ncclResult_t status = forward();
+  recorder::Leave(registry->session(), leaving);
+  return status;
 }
 
 // Ends the rank's calls, but keeps the handle, which can still be split or shrunk.
@@ -201,12 +214,13 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key, ncclComm_t* chil
   };
   nccl::Registry* registry = nccl::InsideNccl() ? nullptr : nccl::Registry::Get();
   const nccl::Communicator* parent = registry != nullptr ? registry->Find(comm) : nullptr;
-  if (parent == nullptr) return forward();
-  const recorder::Awaited split = {
-      .sequence = parent->children + 1, .member = parent->member, .operation = recorder::kSplit};
-  const void* caller = __builtin_return_address(0);
-  return nccl::Derive(comm, nccl::Callers::kAll, trait, child,
-                      [&] { return nccl::Meet(registry->session(), split, caller, forward); });
+  if (registry == nullptr) return forward();
+  recorder::Session& session = registry->session();
+  if (parent == nullptr) return nccl::MeetAsHooked(session, recorder::kSplit, forward);
+  const uint64_t site = recorder::DefineNativeSite(session, __builtin_return_address(0));
+  return nccl::Derive(comm, nccl::Callers::kAll, trait, child, [&] {
+    return nccl::MeetMembers(session, parent->member, recorder::kSplit, site, forward);
+  });
 }
 
 ncclResult_t ncclCommShrink(ncclComm_t comm, int* excluded, int excluded_count, ncclComm_t* child,
@@ -249,13 +263,13 @@ ncclResult_t ncclCommRevoke(ncclComm_t comm, int flags) {
 }
 
 ncclResult_t ncclCommFinalize(ncclComm_t comm) {
-  nccl::Retire(comm);
-  return RANKWATCH_FORWARD(ncclCommFinalize, comm);
+  return nccl::Flush(comm, /*frees=*/false,
+                     [&] { return RANKWATCH_FORWARD(ncclCommFinalize, comm); });
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
-  nccl::End(comm);
-  return RANKWATCH_FORWARD(ncclCommDestroy, comm);
+  return nccl::Flush(comm, /*frees=*/true,
+                     [&] { return RANKWATCH_FORWARD(ncclCommDestroy, comm); });
 }
 
 ncclResult_t ncclCommAbort(ncclComm_t comm) {

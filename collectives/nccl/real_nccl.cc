@@ -1,9 +1,10 @@
 #include "collectives/nccl/real_nccl.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include <cstdio>
+
+#include "collectives/gpu/loaded_object.h"
 
 namespace rankwatch::nccl {
 namespace {
@@ -26,31 +27,13 @@ void* FindIn(const char* library, int flags, const char* name) {
   return nullptr;
 }
 
-// Copies the name of the nth loaded object. dlopen must not be called from inside the iteration,
-// which holds a lock of the loader.
-struct NthObject {
-  int skip;
-  char name[4096];
-
-  bool Find() {
-    return dl_iterate_phdr(
-               [](dl_phdr_info* info, size_t, void* data) {
-                 auto* self = static_cast<NthObject*>(data);
-                 if (self->skip-- > 0) return 0;
-                 std::snprintf(self->name, sizeof self->name, "%s", info->dlpi_name);
-                 return 1;
-               },
-               this) != 0;
-  }
-};
-
 // Finds an NCCL that was built into some privately loaded library.
 void* FindInAnyObject(const char* name) {
-  for (int n = 1;; ++n) {
-    NthObject object = {.skip = n};
-    if (!object.Find()) return nullptr;
-    if (void* function = FindIn(object.name, RTLD_NOLOAD, name)) return function;
+  gpu::LoadedObject object;
+  for (int n = 1; object.Find(n); ++n) {
+    if (void* function = FindIn(object.path, RTLD_NOLOAD, name)) return function;
   }
+  return nullptr;
 }
 
 }  // namespace

@@ -120,6 +120,19 @@ Communicator* Registry::Find(ncclComm_t handle) {
   return slot != nullptr ? &slot->communicator : nullptr;
 }
 
+Registry::Hooked& Registry::HookedAt(ncclComm_t handle) {
+  return hooked_[recorder::Mix(reinterpret_cast<uintptr_t>(handle), 0) % kSlots];
+}
+
+void Registry::NoteHookedMember(ncclComm_t handle, recorder::MemberId member) {
+  HookedAt(handle).handle.store(handle, std::memory_order_relaxed);
+  HookedAt(handle).member.store(member, std::memory_order_relaxed);
+}
+
+recorder::MemberId Registry::HookedMember(ncclComm_t handle) {
+  return HookedAt(handle).handle == handle ? HookedAt(handle).member.load() : 0;
+}
+
 uint32_t Registry::Count(uint64_t key) {
   const Lock lock(mutex_);
   for (Counter* counter = counters_; counter != nullptr; counter = counter->next) {
@@ -132,13 +145,14 @@ uint32_t Registry::Count(uint64_t key) {
   return 0;
 }
 
-void Registry::Remove(ncclComm_t handle) {
-  if (Find(handle) == nullptr) return;
+recorder::MemberId Registry::Remove(ncclComm_t handle) {
+  if (HookedMember(handle) != 0) NoteHookedMember(handle, 0);
+  if (Find(handle) == nullptr) return 0;
   const Lock lock(mutex_);
-  if (Slot* slot = Probe(handle, handle)) {
-    recorder::Leave(*session_, slot->communicator.member);
-    slot->handle = nullptr;
-  }
+  Slot* slot = Probe(handle, handle);
+  if (slot == nullptr) return 0;
+  slot->handle = nullptr;
+  return slot->communicator.member;
 }
 
 }  // namespace rankwatch::nccl

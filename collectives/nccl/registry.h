@@ -48,11 +48,16 @@ class Registry {
   // Returns null for a handle that was not seen being made.
   Communicator* Find(ncclComm_t handle);
 
+  // PyTorch's communicators are the hook's to record. Which of its members one stands for is known
+  // from the first call on it, and may be forgotten.
+  void NoteHookedMember(ncclComm_t handle, recorder::MemberId member);
+  recorder::MemberId HookedMember(ncclComm_t handle);
+
   // Returns how often it has been called with `key` before.
   uint32_t Count(uint64_t key);
 
-  // Records that the rank has left.
-  void Remove(ncclComm_t handle);
+  // Forgets the handle, and returns its member, which is still to leave.
+  recorder::MemberId Remove(ncclComm_t handle);
 
  private:
   static constexpr uint32_t kSlots = 4 * journal::kMaxMembers;
@@ -63,6 +68,10 @@ class Registry {
   struct Slot {
     std::atomic<ncclComm_t> handle;
     Communicator communicator;
+  };
+  struct Hooked {
+    std::atomic<ncclComm_t> handle;
+    std::atomic<recorder::MemberId> member;
   };
   struct LocalRank {
     uint32_t thread;
@@ -80,12 +89,14 @@ class Registry {
 
   // Returns the slot that holds `wanted`, among those where `handle` may be.
   Slot* Probe(ncclComm_t handle, ncclComm_t wanted);
+  Hooked& HookedAt(ncclComm_t handle);
   void AddLocked(ncclComm_t handle, const Communicator& communicator);
 
   recorder::Session* session_;
   Registry* inherited_;  // The parent's, as with Session::inherited.
   pthread_mutex_t mutex_;
   Slot slots_[kSlots];
+  Hooked hooked_[kSlots];
   LocalRank local_ranks_[kMaxLocalRanks];
   uint32_t local_rank_count_;
   Counter* counters_;

@@ -8,6 +8,7 @@
 #include "collectives/nccl/group.h"
 #include "collectives/nccl/launch.h"
 #include "collectives/recorder/definitions.h"
+#include "collectives/recorder/hooked_calls.h"
 #include "collectives/recorder/recorder.h"
 #include "collectives/recorder/thread_state.h"
 
@@ -53,6 +54,21 @@ bool PutsInNonFinite(const Arguments& args, bool keyed) {
          (args.type == ncclDouble && any(static_cast<const double*>(args.summands)));
 }
 
+// PyTorch may make several NCCL calls for one of its own, or one group for a batch.
+void FollowHookedCalls(Registry& registry, const Arguments& args) {
+  const auto follow = [&](recorder::Awaited call, uint64_t site) {
+    call.connecting = 0;
+    registry.NoteHookedMember(args.comm, call.member);
+    Launch::Get().Add(call, args.stream, site, /*own=*/false);
+  };
+  const journal::Wait* current = recorder::CurrentWait(registry.session());
+  if (current != nullptr && !recorder::IsTransfer(current->calls[0].operation)) {
+    if (current->calls[0].operation < recorder::kConnect) follow(current->calls[0], current->site);
+  } else if (recorder::IsTransfer(args.operation)) {
+    recorder::HookedCalls::Get().TakeTransfers(follow);
+  }
+}
+
 }  // namespace
 
 [[gnu::flatten, gnu::noinline]] recorder::MemberId BeginCall(Registry& registry,
@@ -77,8 +93,8 @@ bool PutsInNonFinite(const Arguments& args, bool keyed) {
       recorder::RecordNonFinite(session, member, /*sequence=*/0, thread.step(), call.key,
                                 call.site);
     }
-  } else if (const journal::Wait* hooked = recorder::CurrentWait(session)) {
-    Launch::Get().Add(hooked->calls[0], args.stream, hooked->site, /*own=*/false);
+  } else if (communicator == nullptr) {
+    FollowHookedCalls(registry, args);
   }
   if (!group.open() || member == 0) thread.ClearLabel();
   if (!group.open()) Launch::Get().Begin(session);

@@ -1,6 +1,7 @@
 #include "collectives/recorder/gate.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "collectives/journal/channel.h"
 #include "collectives/recorder/recorder.h"
@@ -17,60 +18,57 @@ constexpr int64_t kBellIntervalNs = 100'000'000;
 // A closed gate waits for the agent to stop the job. Only a frozen agent takes this many timeouts.
 constexpr int kClosedTimeouts = 30;
 
-// Leaves the marks that are still needed where the agent reads them.
-bool AwaitedAreVerified(const Session& session) {
-  const uint32_t thread = ThreadState::Get().id();
-  const uint32_t slots = session.member_slots_used;
-  bool verified = true;
-  for (uint32_t slot = 0; slot < slots; ++slot) {
-    const Member& member = session.members[slot];
-    const MemberId id = member.id;
-    const uint64_t awaited = member.awaited;
-    if (id == 0 || member.waiter != thread || awaited <= session.journal.Verified(id)) continue;
-    session.journal.header().awaited[slot] = awaited;
-    verified = false;
-  }
-  return verified;
-}
-
-void Pause(Session& session, int64_t timeout_ns) {
-  const uint32_t doublings = std::min(session.gate_timeouts++, uint32_t{16});
-  session.gate_paused_until_ns = NowNs() + (6 * timeout_ns << doublings);
-  RecordMark(session, kGateTimedOut);
-}
-
 bool Hold(Session& session, int64_t timeout_ns) {
-  const journal::Header& header = session.journal.header();
-  const uint64_t start_ns = NowNs();
-  uint64_t next_bell_ns = 0;
-  while (true) {
+  journal::Header& header = session.journal.header();
+  for (VerdictWait wait(session, timeout_ns); true;) {
     const uint32_t epoch = header.gate_epoch;
-    const GateState state = header.gate_state;
-    const bool closed = state == GateState::kClosed;
-    if (!closed && AwaitedAreVerified(session)) return true;
-
-    const uint64_t now_ns = NowNs();
-    if (state == GateState::kOpen || (!closed && now_ns < session.gate_paused_until_ns)) {
-      return false;
-    }
-    const int64_t left_ns = timeout_ns * (closed ? kClosedTimeouts : 1) - (now_ns - start_ns);
-    if (left_ns <= 0) {
-      Pause(session, timeout_ns);
-      return false;
-    }
-    if (now_ns >= next_bell_ns) {
-      if (!journal::RingBell(session.settings.agent)) {
-        session.gate_paused_until_ns = UINT64_MAX;
-        SayIfAgentIsGone(session);
-        return false;
-      }
-      next_bell_ns = now_ns + kBellIntervalNs;
-    }
-    session.journal.WaitForGate(epoch, std::min(left_ns, kBellIntervalNs));
+    bool verified = true;
+    ForEachNeededMark(session, ThreadState::Get().id(), [&](const NeededMark& mark) {
+      header.awaited[journal::SlotOf(mark.member)] = mark.sequence;
+      verified = false;
+    });
+    // The agent closes the gate before it moves any mark that came with the proof.
+    if (verified && header.gate_state != GateState::kClosed) return true;
+    if (!wait.Sleep(epoch, /*news=*/false)) return false;
   }
 }
 
 }  // namespace
+
+bool NeededMark::Verified(const Session& session) const {
+  return session.members[journal::SlotOf(member)].id != member ||
+         sequence <= session.journal.Verified(member);
+}
+
+bool VerdictWait::Sleep(uint32_t epoch, bool news) {
+  const journal::Header& header = session_.journal.header();
+  const GateState state = header.gate_state;
+  const uint32_t beats = header.agent_beats;
+  if (state == GateState::kOpen || session_.agent_gone ||
+      session_.given_up_at == uint64_t{beats} + 1) {
+    return false;
+  }
+  if (std::exchange(beats_, beats) != beats) silent_ns_ = 0;
+  if (silent_ns_ >= timeout_ns_ * (state == GateState::kClosed ? kClosedTimeouts : 1)) {
+    session_.given_up_at = uint64_t{beats} + 1;
+    RecordMark(session_, kGateTimedOut);
+    return false;
+  }
+  const uint64_t start_ns = NowNs();
+  if (news || start_ns >= next_bell_ns_) {
+    if (!journal::RingBell(session_.settings.agent)) {
+      session_.agent_gone = true;
+      SayIfAgentIsGone(session_);
+      return false;
+    }
+    next_bell_ns_ = start_ns + kBellIntervalNs;
+  }
+  const int64_t slice_ns = std::min(timeout_ns_, kBellIntervalNs);
+  session_.journal.WaitForGate(epoch, slice_ns);
+  // A job that was suspended as a whole has not been kept waiting by its agent.
+  silent_ns_ += std::min<int64_t>(NowNs() - start_ns, slice_ns);
+  return true;
+}
 
 bool PassGate(Session& session, int64_t timeout_ns) {
   if (session.settings.check == Settings::Check::kAsync) return false;

@@ -1,3 +1,5 @@
+// The gate: where a rank waits until the collectives that it has waited for are verified.
+
 #ifndef COLLECTIVES_RECORDER_GATE_H_
 #define COLLECTIVES_RECORDER_GATE_H_
 
@@ -7,12 +9,48 @@
 
 namespace rankwatch::recorder {
 
+// How long an agent may show no sign of life before the gate gives up on it.
 inline constexpr int64_t kGateTimeoutNs = 10'000'000'000;
 
-// Holds the calling thread until the collectives that it has waited for are verified, and returns
-// whether they are. Gives up at once if the agent is gone or not checking, and otherwise after
-// `timeout_ns`. A timeout pauses the gate for six times as long, doubling with each further one,
-// so a correct job whose ranks run far apart loses a shrinking share of its time.
+// A collective that a gate needs verified.
+struct NeededMark {
+  MemberId member;
+  uint64_t sequence;
+
+  // Also true once the member has left, since nothing more will be heard of it.
+  bool Verified(const Session& session) const;
+};
+
+// Calls `visit` with each mark that the thread's gate still needs.
+template <typename Visit>
+void ForEachNeededMark(const Session& session, uint32_t thread, Visit visit) {
+  const uint32_t slots = session.member_slots_used;
+  for (uint32_t slot = 0; slot < slots; ++slot) {
+    const Member& member = session.members[slot];
+    const NeededMark mark = {member.id, member.awaited};
+    if (mark.member != 0 && member.waiter == thread && !mark.Verified(session)) visit(mark);
+  }
+}
+
+// One thread's wait for the agent's verdicts. A late peer does not end it: only an agent that is
+// gone, silent or not checking does.
+class VerdictWait {
+ public:
+  VerdictWait(Session& session, int64_t timeout_ns) : session_(session), timeout_ns_(timeout_ns) {}
+
+  // Sleeps for a while, or until the gate's epoch is no longer `epoch`. Returns false if no verdict
+  // is to be expected. With `news`, other marks are needed than before.
+  bool Sleep(uint32_t epoch, bool news);
+
+ private:
+  Session& session_;
+  const int64_t timeout_ns_;
+  uint32_t beats_ = 0;
+  int64_t silent_ns_ = 0;
+  uint64_t next_bell_ns_ = 0;
+};
+
+// Holds the calling thread at the gate, and returns whether its collectives are verified.
 bool PassGate(Session& session, int64_t timeout_ns = kGateTimeoutNs);
 
 }  // namespace rankwatch::recorder

@@ -7,6 +7,7 @@
 #include "collectives/journal/futex.h"
 #include "collectives/recorder/definitions.h"
 #include "collectives/recorder/gate.h"
+#include "collectives/recorder/hooked_calls.h"
 #include "collectives/recorder/lock.h"
 #include "collectives/recorder/recorder.h"
 #include "collectives/recorder/responder.h"
@@ -39,10 +40,6 @@ RANKWATCH_API void rankwatch_hook_leave(uint32_t member) {
   if (Session* session = Session::Get()) recorder::Leave(*session, member);
 }
 
-RANKWATCH_API void rankwatch_hook_device(uint32_t member, int gpu, uint64_t identity) {
-  if (Session* session = Session::Get()) recorder::RecordDevice(*session, member, gpu, identity);
-}
-
 RANKWATCH_API void rankwatch_hook_group(uint64_t id, int rank, int world_size, uint64_t site,
                                         int connecting, const char* members, size_t count) {
   if (Session* session = Session::Get()) {
@@ -56,17 +53,24 @@ RANKWATCH_API uint64_t rankwatch_hook_define(uint32_t kind, const char* text, si
   return session ? recorder::DefineText(*session, journal::DefinitionKind{kind}, {text, bytes}) : 0;
 }
 
-// `record` is a journal::Call and what follows it. The thread is presumed to wait for the call.
-RANKWATCH_API uint64_t rankwatch_hook_call(const char* record, size_t bytes) {
+// `record` is a journal::Call and what follows it. The thread is presumed to wait for the call, and
+// is known to if the call is `connecting`: the first on an NCCL connection.
+RANKWATCH_API uint64_t rankwatch_hook_call(const char* record, size_t bytes, bool on_nccl,
+                                           bool connecting) {
   Session* session = Session::Get();
   journal::Call call;
   if (session == nullptr || bytes < sizeof call) return 0;
   std::memcpy(&call, record, sizeof call);
+  const bool runs = call.discarded == 0 && call.after_capture == 0;
   const uint64_t sequence =
       recorder::RecordCall(*session, call, {record + sizeof call, bytes - sizeof call});
-  const recorder::Awaited awaited = recorder::AwaitedCall(call, sequence);
-  recorder::BeginWait(*session, recorder::kPresumed, {&awaited, call.discarded ? 0u : 1u},
-                      call.site);
+  recorder::Awaited awaited = recorder::AwaitedCall(call, sequence);
+  if (runs && on_nccl && recorder::IsTransfer(call.operation)) {
+    recorder::HookedCalls::Get().AddTransfer(awaited, call.site);
+  }
+  awaited.connecting = connecting;
+  recorder::BeginWait(*session, connecting ? recorder::kBlocked : recorder::kPresumed,
+                      {&awaited, runs ? 1u : 0u}, call.site);
   return sequence;
 }
 

@@ -32,15 +32,15 @@ void rankwatch_site(const char* file, int line, const char* function) {
 
 void rankwatch_step() {
   Session* session = Session::Get();
-  if (session != nullptr) recorder::PassGate(*session);
+  if (session != nullptr && !ThreadState::Get().holds_streams()) recorder::PassGate(*session);
   ThreadState::Get().StartStep();
   if (session != nullptr) recorder::RecordMark(*session, recorder::kStepMark);
 }
 
 void rankwatch_before_update() {
+  ThreadState::Get().set_holds_streams(false);
   if (Session* session = Session::Get()) {
-    const bool checked = recorder::PassGate(*session);
-    recorder::RecordMark(*session, checked ? recorder::kCheckedUpdate : recorder::kUncheckedUpdate);
+    recorder::RecordMark(*session, recorder::UpdateMark(recorder::PassGate(*session)));
   }
 }
 

@@ -28,12 +28,17 @@ RANKWATCH_API void rankwatch_keys(const char* const* keys, size_t count);
  */
 RANKWATCH_API void rankwatch_site(const char* file, int line, const char* function);
 
-/* Starts a training step; the first is step 0. Waits for the check, as the next function does. */
+/* Starts a training step; the first is step 0. Waits for the check, as the next function does,
+ * unless the thread uses rankwatch_before_update_on. */
 RANKWATCH_API void rankwatch_step(void);
 
 /* Call before changing the weights. Waits until the collectives made so far are known to match on
- * every rank, for at most ten seconds. If they do not match, the job is stopped here. */
+ * every rank. If they do not match, the job is stopped here. */
 RANKWATCH_API void rankwatch_before_update(void);
+
+/* The same for an update that is queued on `stream`, a cudaStream_t: the stream waits for the
+ * check, and the thread goes on. */
+RANKWATCH_API void rankwatch_before_update_on(void* stream);
 
 /* Says something about this step, such as "0 ground-truth boxes". A report quotes the notes that
  * set a culprit apart from its peers. Only the first 1,024 bytes are kept. */

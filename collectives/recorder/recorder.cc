@@ -52,6 +52,9 @@ MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint3
   member.generation = member.generation % (UINT32_MAX / kMaxMembers) + 1;
   member.size = size;
   member.gpu = -1;
+  member.followed = Followed::kNotYet;
+  member.captured = false;
+  member.meetings = 0;
   member.collectives = 0;
   member.awaited = 0;
   session.journal.header().awaited[slot] = 0;
@@ -85,7 +88,21 @@ void RecordDevice(Session& session, MemberId id, int gpu, uint64_t identity) {
   Member* member = Find(session, id);
   if (member == nullptr) return;
   member->gpu = gpu;
-  session.journal.Append(Type::kDevice, journal::Device{id, gpu, identity});
+  session.journal.Append(Type::kDevice,
+                         journal::Device{id, gpu, identity, member->followed == Followed::kYes});
+}
+
+void RecordFollowed(Session& session, MemberId id, bool followed) {
+  Member* member = Find(session, id);
+  const Followed now = followed ? Followed::kYes : Followed::kNo;
+  if (member == nullptr || member->followed == now || member->followed == Followed::kNo) return;
+  member->followed = now;
+  if (member->gpu >= 0) RecordDevice(session, id, member->gpu);
+}
+
+bool HasMembers(const Session& session) {
+  return std::any_of(session.members, session.members + session.member_slots_used,
+                     [](const Member& member) { return member.id != 0; });
 }
 
 int DeviceOf(Session& session, MemberId id) {
@@ -101,8 +118,21 @@ uint64_t RecordCall(Session& session, Call& call, std::string_view counts) {
   call.thread = thread.id();
   call.step = thread.step();
   thread.set_last_member(call.member);
+  if (call.after_capture != 0) member->captured = true;
+  call.after_capture = member->captured.load(std::memory_order_relaxed);
   if (call.sequence == 0) call.sequence = NextSequence(*member, call);
   return session.journal.Append(Type::kCall, call, counts) ? call.sequence : 0;
+}
+
+uint64_t RecordMeeting(Session& session, MemberId id, Operation operation, uint64_t site) {
+  Member* member = Find(session, id);
+  if (member == nullptr) return 0;
+  Call call = {.sequence = ++member->meetings,
+               .site = site,
+               .member = id,
+               .operation = operation,
+               .discarded = 1};
+  return RecordCall(session, call);
 }
 
 void Await(Session& session, MemberId id, uint64_t sequence) {

@@ -23,10 +23,17 @@ bool IsMember(Session& session, MemberId member);
 void RecordAlias(Session& session, uint64_t alias, uint64_t communicator);
 void RecordDevice(Session& session, MemberId member, int gpu, uint64_t identity = 0);
 int DeviceOf(Session& session, MemberId member);  // -1 if none has been recorded.
+bool HasMembers(const Session& session);
+
+// Tells the agent whether the member's waits on its GPU are seen, if that is news.
+void RecordFollowed(Session& session, MemberId member, bool followed);
 
 // Fills in the call's time, thread and step, and its sequence number unless it has one. Returns
 // that number, or zero if the agent will not see the call. `counts` is as in journal::Call.
 uint64_t RecordCall(Session& session, Call& call, std::string_view counts = {});
+
+// Records that the member has come to a meeting, and returns that meeting's number, or zero.
+uint64_t RecordMeeting(Session& session, MemberId member, Operation operation, uint64_t site);
 
 // Makes this thread's next gate wait until the member's collectives are verified up to `sequence`.
 void Await(Session& session, MemberId member, uint64_t sequence);

@@ -13,6 +13,7 @@
 #include "collectives/journal/futex.h"
 #include "collectives/journal/snapshot.h"
 #include "collectives/recorder/lock.h"
+#include "collectives/recorder/recorder.h"
 
 namespace rankwatch::recorder {
 namespace {
@@ -80,9 +81,7 @@ void SnapshotRunning(ThreadSnapshot& snapshot) {
 
 bool StillNeeded(Session& session) {
   const Lock lock(session.members_mutex);
-  session.responding = session.hook_has_pytorch ||
-                       std::any_of(session.members, session.members + session.member_slots_used,
-                                   [](const Member& member) { return member.id != 0; });
+  session.responding = session.hook_has_pytorch || HasMembers(session);
   session.journal.header().native_question.listening = session.responding;
   return session.responding;
 }

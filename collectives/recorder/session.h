@@ -22,11 +22,17 @@ struct Settings {
   bool gpu_events;  // RANKWATCH_USE_GPU_EVENTS: on.
 };
 
+// Whether CUDA events follow a member's calls. One that they cannot follow settles it.
+enum class Followed : uint8_t { kNotYet, kYes, kNo };
+
 struct Member {
   std::atomic<MemberId> id;  // Zero while the slot is free.
   uint32_t generation;
   int32_t size;
   std::atomic<int32_t> gpu;  // -1 until it is known.
+  std::atomic<Followed> followed;
+  std::atomic<bool> captured;  // One of its calls has gone into a CUDA graph.
+  std::atomic<uint64_t> meetings;
   std::atomic<uint64_t> collectives;
   uint64_t* transfers;  // Sends to each peer, then receives from each.
 
@@ -69,8 +75,10 @@ struct Session {
   std::atomic<uint64_t> defined[8192];
   NativeSiteSlot native_sites[4096];
 
-  std::atomic<uint32_t> gate_timeouts;
-  std::atomic<uint64_t> gate_paused_until_ns;
+  std::atomic<bool> agent_gone;
+  // The agent's beats plus one, when a gate last gave up on it. Gates are open until it beats
+  // again.
+  std::atomic<uint64_t> given_up_at;
 };
 
 // An agent that is killed cannot say what goes unchecked, so one of its processes does, once.

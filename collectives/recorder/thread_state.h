@@ -41,6 +41,10 @@ class ThreadState {
   uint32_t last_member() const { return last_member_; }
   void set_last_member(uint32_t member) { last_member_ = member; }
 
+  // Whether the thread's updates are held on a stream, so that its steps need not hold the thread.
+  bool holds_streams() const { return holds_streams_; }
+  void set_holds_streams(bool holds) { holds_streams_ = holds; }
+
   // The label of the next call, to be filled in.
   Label& NextLabel();
 
@@ -51,6 +55,7 @@ class ThreadState {
  private:
   uint32_t id_ = 0;
   uint32_t last_member_ = 0;
+  bool holds_streams_ = false;
   int64_t steps_marked_ = 0;
   StepClock clock_;
   OwnWaitSlot wait_ = {};

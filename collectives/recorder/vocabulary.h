@@ -20,6 +20,10 @@ enum Operation : uint8_t {
   kReceive,
   kConnect = 13,
   kSplit,
+  kRegisterWindow,
+  kMakeDeviceCommunicator,
+  kSuspend,
+  kResume,
 };
 
 constexpr bool IsTransfer(uint8_t operation) { return operation == kSend || operation == kReceive; }
@@ -38,7 +42,10 @@ enum MarkKind : uint32_t {
   kGateTimedOut,
   kRegrouped,
   kProgress,
+  kGpuStep,
 };
+
+constexpr MarkKind UpdateMark(bool checked) { return checked ? kCheckedUpdate : kUncheckedUpdate; }
 
 enum NoteKind : uint32_t {
   kUserNote = 0,

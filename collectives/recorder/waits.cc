@@ -71,6 +71,18 @@ void EndWait(Session& session, bool failed) {
   ChangeWait(*slot, /*renew=*/false, [](journal::Wait& ended) { ended.count = 0; });
 }
 
+void ShowWait(journal::WaitSlot& slot, const journal::Wait& wait, bool renew) {
+  if (!renew && std::ranges::equal(std::span(wait.calls, wait.count),
+                                   std::span(slot.wait.calls, slot.wait.count))) {
+    return;
+  }
+  ChangeWait(slot, renew, [&](journal::Wait& shown) {
+    const uint64_t id = shown.id;
+    shown = wait;
+    shown.id = id;
+  });
+}
+
 const journal::Wait* CurrentWait(Session& session) {
   const journal::WaitSlot* slot = OwnSlot(session);
   return slot != nullptr && slot->wait.count > 0 ? &slot->wait : nullptr;

@@ -42,6 +42,9 @@ void ChangeWait(journal::WaitSlot& slot, bool renew, Change change) {
   slot.version.store(version + 2, std::memory_order_release);
 }
 
+// Puts `wait` in the slot, but for its id, unless it is there already.
+void ShowWait(journal::WaitSlot& slot, const journal::Wait& wait, bool renew);
+
 }  // namespace rankwatch::recorder
 
 #endif  // COLLECTIVES_RECORDER_WAITS_H_

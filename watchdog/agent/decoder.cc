@@ -136,6 +136,7 @@ bool Decoder::Fill(const journal::Device& record, std::string_view, proto::Event
   event.mutable_device()->set_local_rank(member->second.local_rank());
   event.mutable_device()->set_gpu(record.gpu);
   event.mutable_device()->set_identity(record.identity);
+  event.mutable_device()->set_followed(record.followed != 0);
   event.mutable_device()->set_communicator(member->second.communicator());
   return true;
 }
@@ -159,6 +160,7 @@ bool Decoder::Fill(const journal::Call& record, std::string_view counts, proto::
   call.set_thread(record.thread);
   call.set_lane(record.lane);
   call.set_discarded(record.discarded != 0);
+  call.set_after_capture(record.after_capture != 0);
 
   proto::Signature& signature = *call.mutable_signature();
   signature.set_operation(static_cast<proto::Operation>(record.operation));
@@ -181,6 +183,7 @@ bool Decoder::Fill(const journal::Mark& record, std::string_view, proto::Event& 
   mark.set_loading_ns(record.loading_ns);
   mark.set_compute_ns(record.compute_ns);
   mark.set_waiting_ns(record.waiting_ns);
+  mark.set_gpu_ns(record.gpu_ns);
   return true;
 }
 
@@ -242,6 +245,7 @@ std::optional<proto::Wait> Decoder::Decode(const journal::Wait& record) const {
     call.set_sequence(awaited.sequence);
     call.set_peer(awaited.peer);
     call.set_tag(awaited.tag);
+    call.set_connecting(awaited.connecting != 0);
   }
   return wait.calls().empty() ? std::nullopt : std::optional(wait);
 }

@@ -160,6 +160,7 @@ void WatchedProcess::SetVerified(const Verified& verified) {
 }
 
 void WatchedProcess::SetGateState(journal::GateState state) {
+  ++header_->agent_beats;
   if (header_->gate_state == state) return;
   reader_.SetGateState(state);
   reader_.WakeGate();

@@ -48,6 +48,7 @@ class WatchedProcess {
   // Adds the marks that its gates wait for, by communicator, where they are lower.
   void AddAwaited(Awaited& awaited) const;
   void SetVerified(const Verified& verified);
+  // Also tells the process that the agent still runs, so call it at every turn.
   void SetGateState(journal::GateState state);
   void SetParent(uint64_t parent) { parent_ = parent; }
 

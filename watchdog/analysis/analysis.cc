@@ -1,7 +1,6 @@
 #include "watchdog/analysis/analysis.h"
 
 #include <algorithm>
-#include <set>
 #include <vector>
 
 #include "absl/container/inlined_vector.h"
@@ -13,10 +12,6 @@ namespace rankwatch {
 namespace {
 
 using proto::Event;
-
-// A tick looks at every process, so a large job has fewer.
-constexpr absl::Duration kTickInterval = absl::Milliseconds(50);
-constexpr absl::Duration kTickIntervalPerProcess = absl::Microseconds(60);
 
 constexpr int64_t kProcessBytes = 12 << 10, kEntryBytes = 512;
 constexpr size_t kMaxRun = 60;
@@ -55,7 +50,9 @@ void Analysis::Add(const proto::Batch& batch, absl::Time now) {
     }
     CheckLimits();
   }
+  held_gates_.Add(batch, now);
   if (batch.summary()) {
+    job_.summarised = true;
     for (const Event& event : batch.events()) {
       if (event.has_join()) habits_.NoticeGap({event.process(), event.join().local_rank()});
     }
@@ -128,8 +125,7 @@ void Analysis::Add(const Event& event, const Proof& proof) {
       if (event.started().launcher_size() > job_.policy.max_ranks) return;
       return job_.processes.Start(process, event.started());
     case Event::kDevice:
-      bad_inputs_.Add(event.device(), proof);
-      return job_.processes.Add(process, event.device());
+      return Device(event.device(), proof);
     case Event::kKeyList:
       return job_.definitions.Add(event.key_list());
     case Event::kSite:
@@ -142,7 +138,8 @@ void Analysis::Add(const Event& event, const Proof& proof) {
       dropped_ += event.dropped().records();
       job_.lives[process].last_drop = proof.ordinal;
       for (const Participant who : job_.processes.RanksOf(process)) habits_.NoticeGap(who);
-      return;
+      return ChangeMemberships(process,
+                               [](Communicator& each, int rank) { each.NoticeDrop(rank); });
     case Event::kWaits:
       return job_.lives[process].Add(event.waits(), proof.now);
     case Event::kFailedWait:
@@ -190,7 +187,7 @@ void Analysis::Calls(const Event& first, absl::Span<const Event* const> run, uin
         {++counters_.ordinal, first.process(), event->time_ns(), batch_time_ns, now});
   }
   if (communicator.verified() != verified) Publish(entry->first, entry->second);
-  habits_.Add(run, callers, ranks);
+  if (!IsMeeting(first.call().signature().operation())) habits_.Add(run, callers, ranks);
 }
 
 void Analysis::Join(const proto::Join& join, const Proof& proof) {
@@ -247,6 +244,7 @@ void Analysis::Note(const proto::Note& note, const Proof& proof) {
   if (note.text().size() > kMaxNoteBytes) return;
   if (note.kind() == proto::Note::WRONG_DEVICE) return bad_inputs_.Add(note, proof);
   if (note.kind() != proto::Note::NOT_WATCHED) return job_.processes.Add(proof.process, note);
+  if (job_.lives.contains(proof.process)) job_.lives[proof.process].ever_failed = true;
   if (not_watched_.size() < kMaxNotWatched) not_watched_.insert(note.text());
 }
 
@@ -254,8 +252,8 @@ void Analysis::Exit(const proto::Exit& exit, const Proof& proof) {
   const uint64_t process = proof.process;
   Life& life = job_.lives[process];
   life.Add(exit, proof.when());
-  for (size_t i = 0; !EndedWell(life) && i < life.waits.size(); ++i) {
-    KeepAsEvidence(life.waits[i].wait);
+  for (const StandingWait* standing : life.LastWaits()) {
+    if (!EndedWell(life)) KeepAsEvidence(standing->wait);
   }
   for (const auto& [id, rank] : memberships_[process]) Leave(process, id, rank);
   memberships_.erase(process);
@@ -282,12 +280,31 @@ void Analysis::Contact(proto::Contact::State state, const Proof& proof) {
   // What it waited for before the silence says nothing of how long it has waited.
   for (StandingWait& standing : life.waits) standing.since = proof.now;
   if (state == proto::Contact::HEARD && life.last_progress) life.last_progress = proof.now;
-  for (const auto& [id, rank] : memberships_[proof.process]) {
+  ChangeMemberships(proof.process, [&](Communicator& communicator, int rank) {
+    communicator.SetHeard(rank, state == proto::Contact::HEARD);
+  });
+}
+
+void Analysis::ChangeMemberships(uint64_t process,
+                                 absl::FunctionRef<void(Communicator&, int)> change) {
+  for (const auto& [id, rank] : memberships_[process]) {
     const auto entry = communicators_.find(Resolve(id));
     if (entry == communicators_.end() || !entry->second.communicator) continue;
-    entry->second.communicator->SetHeard(rank, state == proto::Contact::HEARD);
+    change(*entry->second.communicator, rank);
     Publish(entry->first, entry->second);
   }
+}
+
+void Analysis::Device(const proto::Device& device, const Proof& proof) {
+  bad_inputs_.Add(device, proof);
+  job_.processes.Add(proof.process, device);
+  const Communicator* named = job_.find(device.communicator());
+  ChangeMemberships(proof.process, [&](Communicator& communicator, int rank) {
+    if (&communicator == named && communicator.Holds(proof.process, rank) &&
+        communicator.who(rank)->local_rank == device.local_rank()) {
+      communicator.SetDevice(rank, device);
+    }
+  });
 }
 
 void Analysis::End(const proto::Ending& ending, const Proof& proof) {
@@ -305,17 +322,19 @@ void Analysis::End(const proto::Ending& ending, const Proof& proof) {
 
 void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {
   Life& life = job_.lives[proof.process];
-  life.regrouped |= mark.kind() == proto::Mark::REGROUPED;
+  if (mark.kind() == proto::Mark::REGROUPED) {
+    life.Regroup(proof.when());
+    if (life.failed_wait) KeepAsEvidence(life.failed_wait->wait);
+  }
   if (mark.kind() == proto::Mark::STEP || mark.kind() == proto::Mark::PROGRESS) {
     life.Progress(proof.now);
   }
-  if (mark.kind() == proto::Mark::STEP) {
+  if (mark.kind() == proto::Mark::STEP || mark.kind() == proto::Mark::GPU_STEP) {
     const auto rank = thread_ranks_.find({proof.process, mark.thread()});
     const Participant who = {proof.process, rank == thread_ranks_.end() ? 0 : rank->second};
-    if (job_.processes.Knows(who)) {
-      stragglers_.Add(who, mark);
-      habits_.NoticeStep(who);
-    }
+    if (!job_.processes.Knows(who)) return;
+    stragglers_.Add(who, mark);
+    if (mark.kind() == proto::Mark::STEP) habits_.NoticeStep(who);
   }
   gate_timeouts_ += mark.kind() == proto::Mark::GATE_TIMED_OUT;
   const bool checked = mark.kind() == proto::Mark::CHECKED_UPDATE;
@@ -325,61 +344,6 @@ void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {
     last_update_->set_checked(true);
   }
   if (mark.step() == last_update_->step() && !checked) last_update_->set_checked(false);
-}
-
-void Analysis::Tick(absl::Time now) {
-  next_tick_ = now + std::max(kTickInterval, kTickIntervalPerProcess * job_.lives.size());
-  TickCommunicators(now);
-  bad_inputs_.Tick(now);
-  if (halted_ || ending_) return;
-  stragglers_.Tick(now);
-
-  WaitGraph graph(job_);
-  std::set<uint64_t> members;
-  for (const auto& [process, life] : job_.lives) {
-    const auto held = memberships_.find(process);
-    if (held != memberships_.end() && !held->second.empty()) members.insert(members.end(), process);
-    for (const StandingWait& standing : life.waits) {
-      if (life.live() && now - standing.since >= hangs_.youngest_wait())
-        graph.Add(process, standing);
-    }
-  }
-  WaitGraph unanswered(job_);
-  for (const auto& [id, tracked] : communicators_) {
-    if (!tracked.unanswered) continue;
-    const int caller = tracked.unanswered->wait.calls(0).rank();
-    unanswered.Add(tracked.communicator->who(caller)->process, *tracked.unanswered);
-  }
-  if (!exits_.Tick(graph, unanswered, now)) hangs_.Tick(graph, members, now);
-}
-
-void Analysis::TickCommunicators(absl::Time now) {
-  for (auto& [id, claims] : groups_) {
-    counters_.revision += claims.Settle(now);
-    halted_ |= claims.proof().has_value();
-  }
-  for (auto entry = communicators_.begin(); entry != communicators_.end();) {
-    auto& [id, tracked] = *entry;
-    counters_.revision += tracked.claims.Settle(now);
-    halted_ |= tracked.claims.proof() || tracked.communicator->halted();
-    if (tracked.claims.proof()) {
-      ++entry;
-      continue;
-    }
-    const uint64_t verified = tracked.communicator->verified();
-    counters_.revision += tracked.communicator->Tick(now);
-    if (tracked.communicator->verified() != verified) Publish(id, tracked);
-    if (const auto call = tracked.native ? tracked.communicator->Unanswered() : std::nullopt) {
-      *tracked.unanswered.emplace().wait.add_calls() = *call;
-      tracked.unanswered->wait.set_step(-1);
-      tracked.evidence = true;
-    }
-    const bool finished = tracked.communicator->finished() && !tracked.evidence;
-    if (finished) bad_inputs_.Forget(id);
-    if (finished) tally_.unchecked += tracked.communicator->pending();
-    if (finished && tracked.alias) aliases_.erase(*tracked.alias);
-    entry = finished ? communicators_.erase(entry) : std::next(entry);
-  }
 }
 
 void Analysis::Publish(uint64_t id, const Tracked& tracked) {

@@ -6,10 +6,12 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "proto/events.pb.h"
@@ -19,6 +21,7 @@
 #include "watchdog/analysis/exits.h"
 #include "watchdog/analysis/group_mismatch.h"
 #include "watchdog/analysis/hangs.h"
+#include "watchdog/analysis/held_gates.h"
 #include "watchdog/analysis/stragglers.h"
 
 namespace rankwatch {
@@ -82,6 +85,9 @@ class Analysis {
   };
 
   void Add(const proto::Event& event, const Proof& proof);
+  // Changes each communicator that the process is in, given the process's rank there.
+  void ChangeMemberships(uint64_t process, absl::FunctionRef<void(Communicator&, int)> change);
+  void Device(const proto::Device& device, const Proof& proof);
   void Join(const proto::Join& join, const Proof& proof);
   void Leave(uint64_t process, uint64_t communicator, int rank);
   void Declare(const proto::Group& group, const Proof& proof);
@@ -95,6 +101,7 @@ class Analysis {
   void End(const proto::Ending& ending, const Proof& proof);
   void CheckLimits();
   void TickCommunicators(absl::Time now);
+  void OpenGates(const std::vector<uint64_t>& communicators);
   void KeepAsEvidence(const proto::Wait& wait);
   void Publish(uint64_t id, const Tracked& tracked);
   uint64_t Resolve(uint64_t id) const;
@@ -116,6 +123,7 @@ class Analysis {
   StackBook stacks_;
   Hangs hangs_{job_, habits_, stacks_, counters_};
   Exits exits_{job_, stacks_, counters_};
+  HeldGates held_gates_{job_};
   Stragglers stragglers_{job_, counters_};
   BadInputs bad_inputs_{job_, counters_};
 

@@ -103,6 +103,7 @@ proto::Report Analysis::Report() const {
               "ranks that were never seen");
   }
   unchecked(incomplete, "calls that were not seen on every rank");
+  unchecked(tally_.after_capture, "calls after a CUDA graph was captured on their communicator");
   unchecked(tally_.from_any_source, "receives by a rank that receives from any source");
   unchecked(dropped_, "records lost to a full journal");
   unchecked(gate_timeouts_, "times that a rank stopped waiting for the check");

@@ -1,6 +1,7 @@
 #include "watchdog/analysis/communicator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/container/inlined_vector.h"
@@ -13,8 +14,6 @@ namespace {
 constexpr size_t kCollectiveHistory = 1024;
 constexpr size_t kTransferHistory = 16;
 constexpr size_t kMaxKeyLists = 1024;
-
-constexpr int kSender = 0, kReceiver = 1;
 
 }  // namespace
 
@@ -41,18 +40,42 @@ bool Communicator::Join(const proto::Join& join, Participant who, const Proof& p
 
 void Communicator::SetHeard(int rank, bool heard) {
   if (rank >= size()) return;
-  collectives_.matcher.SetExpected(rank, heard);
+  members_[rank].silent = !heard;
+  UpdateExpected(rank);
+}
+
+void Communicator::NoticeDrop(int rank) {
+  if (rank >= size()) return;
+  members_[rank].dropped = true;
+  UpdateExpected(rank);
+}
+
+void Communicator::StopExpectingLaggards() {
+  for (int rank = 0; rank < size(); ++rank) members_[rank].runs_apart |= lags(rank);
+  for (int rank = 0; rank < size(); ++rank) {
+    if (members_[rank].runs_apart) UpdateExpected(rank);
+  }
+}
+
+void Communicator::SetDevice(int rank, const proto::Device& device) {
+  if (rank >= size()) return;
+  on_gpu_ = members_[rank].on_gpu = true;
+  members_[rank].followed = device.followed();
+}
+
+void Communicator::UpdateExpected(int rank) {
+  const Member& member = members_[rank];
+  collectives_.matcher.SetExpected(rank, !member.left && !member.silent && !member.dropped &&
+                                             !member.runs_apart && !member.captured);
   Advance(collectives_);
 }
 
 std::optional<Participant> Communicator::Leave(int rank, uint64_t process) {
   if (!Holds(process, rank)) return std::nullopt;
-  Member& member = members_[rank];
-  member.left = true;
+  members_[rank].left = true;
   --present_;
-  collectives_.matcher.SetExpected(rank, false);
-  Advance(collectives_);
-  return member.who;
+  UpdateExpected(rank);
+  return members_[rank].who;
 }
 
 bool Communicator::Holds(uint64_t process, int rank) const {
@@ -62,10 +85,16 @@ bool Communicator::Holds(uint64_t process, int rank) const {
 }
 
 bool Communicator::Add(const proto::Call& call, absl::Span<const int> ranks, const Proof& proof) {
+  if (IsMeeting(call.signature().operation())) {
+    for (const int rank : ranks) members_[rank].meetings = call.sequence();
+    return false;
+  }
   if (!first_call_) first_call_ = proof.now;
-  if (IsTransfer(call.signature())) return AddTransfer(call, proof);
+  const bool transfer = IsTransfer(call.signature());
   absl::InlinedVector<int, 16> moved;
   for (const int rank : ranks) {
+    members_[rank].has_called = true;
+    if (transfer) continue;
     members_[rank].last_heard = proof.ordinal;
     if (call.discarded()) {
       discarded_[rank] = call;
@@ -73,7 +102,15 @@ bool Communicator::Add(const proto::Call& call, absl::Span<const int> ranks, con
       moved.push_back(rank);
     }
   }
-  return !moved.empty() && AddTo(collectives_, call, moved, proof);
+  const bool changed = transfer ? AddTransfer(call, proof)
+                                : !moved.empty() && AddTo(collectives_, call, moved, proof);
+  for (const int rank : ranks) {
+    Member& member = members_[rank];
+    const bool captures = call.after_capture() && !std::exchange(member.captured, true);
+    captured_ |= captures;
+    if ((!transfer && std::exchange(member.dropped, false)) || captures) UpdateExpected(rank);
+  }
+  return changed;
 }
 
 bool Communicator::AddTransfer(const proto::Call& call, const Proof& proof) {
@@ -120,7 +157,10 @@ bool Communicator::AddTo(Sequence& sequence, const proto::Call& call, absl::Span
     const Variant& added = position->Add(call, ranks);
     // Past a mismatch the calls are out of step, and are kept only to explain it.
     if (!position->mismatched && call.sequence() < sequence.matcher.halted_at()) {
-      const Agreement agreement = Judge(*position, added, job_.definitions);
+      Agreement agreement = Judge(*position, added, job_.definitions);
+      if (agreement == Agreement::kDisagree && position->after_capture()) {
+        agreement = Agreement::kSuspect;
+      }
       if (agreement == Agreement::kDisagree || (agreement == Agreement::kSuspect && !warned_)) {
         Diverge(sequence, position, agreement == Agreement::kDisagree, proof);
         changed = true;
@@ -180,7 +220,7 @@ void Communicator::Witness(Divergence& divergence, const proto::Call& call,
 void Communicator::Advance(Sequence& sequence) {
   sequence.matcher.Advance();
   tally_.checked += sequence.matcher.TakeChecked();
-  tally_.unchecked += sequence.matcher.TakeUnchecked();
+  (captured_ ? tally_.after_capture : tally_.unchecked) += sequence.matcher.TakeUnchecked();
 }
 
 void Communicator::NoteKeys(const Position& position) {
@@ -261,6 +301,7 @@ proto::Finding Communicator::Describe(const Sequence& sequence,
   proto::Finding finding = DescribeDivergence(
       divergence, sequence.matcher.After(divergence.at->sequence), job_.definitions,
       [&](int rank) { return GlobalRank(rank); }, culprits);
+  finding.set_after_capture(!divergence.certain && divergence.at->after_capture());
   finding.set_halted(sequence.matcher.halted_at() == divergence.at->sequence);
   for (const int rank : culprits) {
     *finding.add_culprit_locations() = job_.processes.Locate(*members_[rank].who);
@@ -290,55 +331,6 @@ proto::Finding Communicator::Describe(const Sequence& sequence,
 bool Communicator::halted() const {
   return collectives_.matcher.halted() ||
          absl::c_any_of(transfers_, [](const auto& t) { return t.second.matcher.halted(); });
-}
-
-const Communicator::Sequence* Communicator::SequenceOf(const proto::AwaitedCall& call) const {
-  if (!IsTransfer(call.operation())) return &collectives_;
-  const auto entry = transfers_.find(call.operation() == proto::SEND
-                                         ? Channel(call.rank(), call.peer(), call.tag())
-                                         : Channel(call.peer(), call.rank(), call.tag()));
-  return entry == transfers_.end() ? nullptr : &entry->second;
-}
-
-std::optional<bool> Communicator::Made(const proto::AwaitedCall& call, int rank) const {
-  const Member& member = members_[rank];
-  const bool transfer = IsTransfer(call.operation());
-  const int receiver = call.operation() == proto::SEND ? call.peer() : call.rank();
-  if (!member.who || call.sequence() == 0 ||
-      (transfer && any_source_receivers_.contains(receiver))) {
-    return std::nullopt;
-  }
-  const Sequence* sequence = SequenceOf(call);
-  // A tag's channel is dropped once its calls have all been paired.
-  if (sequence == nullptr) return call.tag() != 0 ? std::optional(true) : std::nullopt;
-  const int index = !transfer ? rank : call.operation() == proto::SEND ? kReceiver : kSender;
-  if (sequence->matcher.reached(index) >= call.sequence()) return true;
-  const bool may_be_lost = job_.life(member.who->process).last_drop >
-                           (transfer ? sequence->last_heard[index] : member.last_heard);
-  return may_be_lost ? std::nullopt : std::optional(false);
-}
-
-const proto::Call* Communicator::Find(const proto::AwaitedCall& call) const {
-  const Sequence* sequence = call.operation() < proto::CONNECT ? SequenceOf(call) : nullptr;
-  const Position* position = sequence != nullptr ? sequence->matcher.At(call.sequence()) : nullptr;
-  return position != nullptr ? position->CallOf(call.rank()) : nullptr;
-}
-
-std::optional<proto::AwaitedCall> Communicator::Unanswered() const {
-  uint64_t first = UINT64_MAX;
-  for (int rank = 0; present_ < size() && rank < size(); ++rank) {
-    if (members_[rank].left) first = std::min(first, collectives_.matcher.reached(rank) + 1);
-  }
-  const Position* position = collectives_.matcher.At(first);
-  if (position == nullptr || position->variants.empty()) return std::nullopt;
-  const proto::Call& made = position->variants.front().call;
-  proto::AwaitedCall call;
-  call.set_communicator(made.communicator());
-  call.set_rank(made.rank());
-  call.set_operation(made.signature().operation());
-  call.set_sequence(made.sequence());
-  call.set_peer(made.signature().peer());
-  return call;
 }
 
 int Communicator::GlobalRank(int rank) const {

@@ -21,7 +21,8 @@ namespace rankwatch {
 
 struct Tally {
   uint64_t checked = 0;
-  uint64_t unchecked = 0;  // Not seen on every member.
+  uint64_t unchecked = 0;      // Not seen on every member.
+  uint64_t after_capture = 0;  // Not seen on every member, where replays may be the reason.
   uint64_t from_any_source = 0;
   int64_t bytes = 0;  // Of the communicators and the calls that they keep.
 };
@@ -45,6 +46,14 @@ class Communicator {
   // Nobody is held up for a member that is not heard of.
   void SetHeard(int rank, bool heard);
 
+  // Nor for one whose next call may have been lost, until it makes another.
+  void NoticeDrop(int rank);
+
+  // Nor, from now on, for those that `verified` waits for.
+  void StopExpectingLaggards();
+
+  void SetDevice(int rank, const proto::Device& device);
+
   // Returns who left, if `process` held the rank.
   std::optional<Participant> Leave(int rank, uint64_t process);
 
@@ -56,6 +65,13 @@ class Communicator {
   bool Tick(absl::Time now);
 
   uint64_t verified() const { return collectives_.matcher.verified(); }
+  uint64_t reached(int rank) const { return collectives_.matcher.reached(rank); }
+  bool lags(int rank) const {
+    return collectives_.matcher.expected(rank) && reached(rank) <= verified();
+  }
+
+  // Whether one of the unverified collectives up to `sequence` cannot end without every member.
+  bool NeedsAllMembers(uint64_t sequence) const;
 
   // Calls that some member has made and another has not, unless a mismatch is the reason.
   uint64_t pending() const;
@@ -78,6 +94,16 @@ class Communicator {
   // Whether `rank` has made the call that goes with a member's, or nothing if that is not known.
   std::optional<bool> Made(const proto::AwaitedCall& call, int rank) const;
 
+  // Whether `rank` has made a call that connects it to the caller, if not the one that is awaited.
+  bool Connects(const proto::AwaitedCall& call, int rank) const;
+
+  // Whether `rank` has come to a member's meeting, or nothing if that is not known.
+  std::optional<bool> Came(const proto::AwaitedCall& meeting, int rank) const;
+
+  // Adds to their callers' lives the calls on GPUs that have been the first without a peer's for
+  // at least `age`. Call at every tick.
+  void ListUnmetCalls(absl::Duration age, absl::Time now, Lives& lives);
+
   // The record of a member's call, if it is still kept.
   const proto::Call* Find(const proto::AwaitedCall& call) const;
 
@@ -92,6 +118,15 @@ class Communicator {
     std::optional<Participant> who;
     bool left = false;
     uint64_t last_heard = 0;  // The ordinal of its join or its last collective.
+    uint64_t meetings = 0;
+    bool has_called = false;
+    bool on_gpu = false;
+    bool followed = false;
+    bool captured = false;
+    // Reasons for which `verified` does not wait for it.
+    bool silent = false;
+    bool dropped = false;
+    bool runs_apart = false;
   };
 
   // Calls that are paired in order: the collectives, or one rank's sends to another.
@@ -99,9 +134,15 @@ class Communicator {
     SequenceMatcher matcher;
     std::vector<Divergence> divergences;
     uint64_t last_heard[2] = {};  // Of sends and receives: the ordinal of each end's last call.
+    uint64_t unmet = 0;           // The first call that some member has not made, and since when.
+    absl::Time unmet_since;
   };
+  static constexpr int kSender = 0, kReceiver = 1;
   using Channel = std::tuple<int, int, int>;  // Sender, receiver, tag.
 
+  void UpdateExpected(int rank);
+  // Whether the member's calls are all recorded, and each only once.
+  bool Counted(int rank) const;
   bool AddTransfer(const proto::Call& call, const Proof& proof);
   bool AddTo(Sequence& sequence, const proto::Call& call, absl::Span<const int> ranks,
              const Proof& proof);
@@ -127,6 +168,8 @@ class Communicator {
   absl::Duration join_time_ = kJoinTime;
   bool gave_up_on_absent_ = false;
   bool warned_ = false;
+  bool captured_ = false;
+  bool on_gpu_ = false;
   // For each list of keys, the latest run of steps in which every member had it.
   absl::flat_hash_map<uint64_t, proto::StepRange> steps_with_keys_;
 };

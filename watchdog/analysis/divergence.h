@@ -46,7 +46,7 @@ struct Divergence {
   std::shared_ptr<const Position> at;
   Positions before;
   Proof proof;
-  bool certain;  // Otherwise the calls work together, and only inferred keys differ.
+  bool certain;  // Otherwise only inferred keys differ, or the calls come after a capture.
   bool settled = false;
   int missing = 0;  // Until then, a rank that has not come.
   absl::btree_map<int, std::vector<proto::Note>> notes;

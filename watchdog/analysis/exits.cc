@@ -19,7 +19,7 @@ constexpr int kMaxExitsShown = 16;
 // A peer's connection closes a moment before its exit is seen.
 constexpr absl::Duration kNoticeTime = absl::Milliseconds(200);
 
-// Ranks that end this close together end together, and a wait this short has not timed out.
+// Ranks that end this close together end together.
 constexpr absl::Duration kMoment = absl::Seconds(1);
 
 enum class End {
@@ -36,11 +36,15 @@ bool Terminating(int signal) {
 
 // PyTorch's watchdog aborts a rank whose call has timed out.
 bool AbortedInWait(const Life& life) {
+  const auto timed_out = [&](const StandingWait& standing) {
+    return life.ended_at - standing.since >= kShortestTimeout;
+  };
+  const auto seen = [&](const StandingWait& standing) {
+    return standing.wait.state() != proto::Wait::PRESUMED && timed_out(standing);
+  };
   return life.exit && life.exit->signal() == SIGABRT && !life.raised &&
-         absl::c_any_of(life.waits, [&](const StandingWait& standing) {
-           return standing.wait.state() != proto::Wait::PRESUMED &&
-                  life.ended_at - standing.since >= kMoment;
-         });
+         (absl::c_any_of(life.waits, seen) ||
+          std::ranges::any_of(life.unmet, timed_out, &UnmetCall::standing));
 }
 
 End HowItEnded(const Life& life) {
@@ -188,8 +192,10 @@ std::set<Participant> Exits::Causes(const std::set<Participant>& gone, const Edg
     if (!needs.insert(edge->need).second) continue;
     for (const Participant who : AwaitedBy(*edge, job_)) {
       // A rank that its launcher ended after a peer had given up on it was alive until then.
-      const bool outlived = life(who).gone() && HowItEnded(life(who)) == End::kTerminated &&
-                            (timed_out || life(who).ended_at > failed_at + kNoticeTime);
+      const bool aborted_first = AbortedInWait(waiter) && life(who).ended_at >= waiter.ended_at;
+      const bool outlived =
+          life(who).gone() && HowItEnded(life(who)) == End::kTerminated &&
+          (timed_out || aborted_first || life(who).ended_at > failed_at + kNoticeTime);
       if (!outlived) missed.insert(who);
     }
   }
@@ -305,9 +311,8 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
     if (HowItEnded(life) == End::kFollowed) followers.insert(who);
     if (!added.insert(who.process).second) continue;
     if (life.failed_wait) last_waits.Add(who.process, *life.failed_wait);
-    for (size_t i = 0; !life.failed_wait && !EndedWell(life) && i < life.waits.size(); ++i) {
-      last_waits.Add(who.process, life.waits[i]);
-    }
+    if (life.failed_wait || EndedWell(life)) continue;
+    for (const StandingWait* standing : life.LastWaits()) last_waits.Add(who.process, *standing);
   }
   const Edges failed =
       last_waits.Where([&](const Edge& edge) { return followers.contains(edge.who); });

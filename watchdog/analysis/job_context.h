@@ -38,6 +38,7 @@ struct JobContext {
   Definitions definitions;
   Processes processes;
   Lives lives;
+  bool summarised = false;  // Some events have come only as a summary.
   int agents = 1, agents_expected = 0;
   // Returns null for a communicator that is not known, or no longer.
   std::function<const Communicator*(uint64_t id)> find;

@@ -15,6 +15,30 @@ absl::Time Since(const proto::Wait& wait, const std::vector<StandingWait>& known
 
 }  // namespace
 
+std::vector<const StandingWait*> Life::LastWaits() const {
+  std::vector<const StandingWait*> all;
+  all.reserve(waits.size() + unmet.size());
+  for (const StandingWait& standing : waits) all.push_back(&standing);
+  for (const UnmetCall& call : unmet) all.push_back(&call.standing);
+  return all;
+}
+
+void Life::Regroup(absl::Time when) {
+  regrouped = true;
+  // A rank that is on its way out aborts for a reason of its own.
+  if (raised) return;
+  const auto give_up = [&](const StandingWait& standing) {
+    if (failed_wait || when - standing.since < kShortestTimeout) return;
+    failed_wait = standing;
+    failed_at = when;
+    ever_failed = true;
+  };
+  for (const StandingWait& standing : waits) {
+    if (Holds(standing.wait)) give_up(standing);
+  }
+  for (const UnmetCall& call : unmet) give_up(call.standing);
+}
+
 void Life::Progress(absl::Time now) {
   last_progress = now;
   if (gone()) return;

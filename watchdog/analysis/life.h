@@ -16,9 +16,18 @@ inline bool Holds(const proto::Wait& wait) {
   return wait.state() == proto::Wait::BLOCKED || wait.state() == proto::Wait::RUNNING;
 }
 
+// A wait this short has not timed out.
+inline constexpr absl::Duration kShortestTimeout = absl::Seconds(1);
+
 struct StandingWait {
   proto::Wait wait;
   absl::Time since;
+};
+
+// A call on a GPU that some peer has not made, as a presumed wait.
+struct UnmetCall {
+  StandingWait standing;
+  bool followed;  // If the rank waits for it, that is seen.
 };
 
 // What is known of one process as time passes.
@@ -32,6 +41,7 @@ struct Life {
 
   // They stay as they last were when the process ends.
   std::vector<StandingWait> waits;
+  std::vector<UnmetCall> unmet;
   // Forgotten when the process makes another call, as is `raised` unless it was uncaught.
   std::optional<StandingWait> failed_wait;
   absl::Time failed_at;
@@ -49,7 +59,12 @@ struct Life {
     return now - std::max(wait.since, last_progress.value_or(wait.since));
   }
 
+  // The waits that are seen, and those that are only presumed.
+  std::vector<const StandingWait*> LastWaits() const;
+
   void Progress(absl::Time now);
+  // The process aborts or shrinks a communicator, which ends its waits.
+  void Regroup(absl::Time when);
   void Add(const proto::Waits& current, absl::Time now);
   void Add(const proto::Wait& failed, absl::Time when);
   void Add(const proto::Raised& leaving, absl::Time when);

@@ -38,6 +38,10 @@ const proto::Call* Position::CallOf(int rank) const {
   return nullptr;
 }
 
+bool Position::after_capture() const {
+  return absl::c_any_of(variants, [](const Variant& each) { return each.call.after_capture(); });
+}
+
 SequenceMatcher::SequenceMatcher(int members, size_t history, int64_t& account, uint64_t verified)
     : charge_(account, kMatcherBytes + members * kMemberBytes),
       members_(members, Member{verified}),

@@ -35,6 +35,9 @@ struct Position {
   void ForgetRanks();
 
   const proto::Call* CallOf(int rank) const;
+
+  // Whether replays of a CUDA graph may have moved one of the calls from its true place.
+  bool after_capture() const;
 };
 
 using Positions = std::vector<std::shared_ptr<const Position>>;

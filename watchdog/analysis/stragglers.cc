@@ -28,28 +28,36 @@ double Median(const Range& range, Field field) {
 }  // namespace
 
 void Stragglers::Add(Participant who, const proto::Mark& mark) {
-  const Split split = {mark.loading_ns() / 1e6, mark.compute_ns() / 1e6, mark.waiting_ns() / 1e6};
+  const Split split = {mark.loading_ns() / 1e6, mark.compute_ns() / 1e6, mark.waiting_ns() / 1e6,
+                       mark.gpu_ns() / 1e6};
   if (split.busy_ms() == 0) return;
   Steps& steps = steps_[who];
+  const bool on_gpu = mark.kind() == proto::Mark::GPU_STEP;
+  if (steps.on_gpu && !on_gpu) return;
+  if (steps.on_gpu != on_gpu) steps = {.on_gpu = true};
   steps.recent.push_back(split);
   if (steps.recent.size() > kRecentSteps) steps.recent.pop_front();
   steps.total.loading_ms += split.loading_ms;
   steps.total.compute_ms += split.compute_ms;
   steps.total.waiting_ms += split.waiting_ms;
+  steps.total.gpu_ms += split.gpu_ms;
   ++steps.count;
   fresh_ = true;
 }
 
 void Stragglers::Tick(absl::Time now) {
   if (!std::exchange(fresh_, false)) return;
-  // Ranks of different worlds do not wait for each other.
-  std::map<uint64_t, std::vector<std::pair<Participant, Split>>> worlds;
+  // Ranks of different worlds do not wait for each other, and different clocks do not compare.
+  std::map<std::pair<uint64_t, bool>, std::vector<std::pair<Participant, Split>>> worlds;
   for (const auto& [who, steps] : steps_) {
     if (steps.recent.size() < kRecentSteps || !job_.life(who.process).live()) continue;
-    worlds[job_.processes.WorldOf(who)].push_back(
+    // It is sampled, so only its mean says anything of a short step.
+    double gpu_ms = 0;
+    for (const Split& split : steps.recent) gpu_ms += split.gpu_ms / kRecentSteps;
+    worlds[{job_.processes.WorldOf(who), steps.on_gpu}].push_back(
         {who,
          {Median(steps.recent, &Split::loading_ms), Median(steps.recent, &Split::compute_ms),
-          Median(steps.recent, &Split::waiting_ms)}});
+          Median(steps.recent, &Split::waiting_ms), gpu_ms}});
   }
   std::erase_if(worlds, [](const auto& world) { return world.second.size() < 2; });
   if (worlds.empty()) return;
@@ -87,6 +95,7 @@ proto::TimeSplit Stragglers::Show(Participant who, const Split& split) const {
   shown.set_loading_ms(split.loading_ms);
   shown.set_compute_ms(split.compute_ms);
   shown.set_waiting_ms(split.waiting_ms);
+  if (steps_.at(who).on_gpu) shown.set_gpu_ms(std::min(split.gpu_ms, split.compute_ms));
   return shown;
 }
 
@@ -95,7 +104,7 @@ void Stragglers::AppendTimes(proto::Report& report) const {
   for (const auto& [who, steps] : steps_) {
     const double count = steps.count;
     *times.Add() = Show(who, {steps.total.loading_ms / count, steps.total.compute_ms / count,
-                              steps.total.waiting_ms / count});
+                              steps.total.waiting_ms / count, steps.total.gpu_ms / count});
   }
   if (times.size() > kMaxTimesShown) {
     std::ranges::sort(times, {}, &proto::TimeSplit::waiting_ms);

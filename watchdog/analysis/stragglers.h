@@ -17,7 +17,7 @@ class Stragglers {
  public:
   Stragglers(const JobContext& job, Counters& counters) : job_(job), episodes_(counters) {}
 
-  // Takes the times in the mark of a step.
+  // Takes the times in the mark of a step. Once a rank's GPU has timed one, its host's are ignored.
   void Add(Participant who, const proto::Mark& mark);
   void Tick(absl::Time now);
 
@@ -29,12 +29,14 @@ class Stragglers {
  private:
   struct Split {
     double loading_ms = 0, compute_ms = 0, waiting_ms = 0;
+    double gpu_ms = 0;  // A part of `compute_ms`.
     double busy_ms() const { return loading_ms + compute_ms; }
   };
   struct Steps {
     std::deque<Split> recent;
     Split total;
     uint64_t count = 0;
+    bool on_gpu = false;
   };
 
   proto::TimeSplit Show(Participant who, const Split& split) const;

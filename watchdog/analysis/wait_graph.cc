@@ -44,6 +44,8 @@ bool Precedes(const AwaitedCall& listed, const AwaitedCall& call, int rank) {
 // takes the call that was running with it too.
 const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
   const auto precedes = [&](const AwaitedCall& listed) { return Precedes(listed, call, rank); };
+  // A stream that has not reached the call may itself wait for another, which then lists it too.
+  const StandingWait* found = nullptr;
   for (const StandingWait& standing : life.waits) {
     const proto::Wait& wait = standing.wait;
     const bool cut_off = wait.state() == proto::Wait::QUEUED ||
@@ -51,10 +53,11 @@ const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
                          (life.exit && wait.state() == proto::Wait::RUNNING);
     if (absl::c_any_of(wait.behind(), precedes) ||
         (cut_off && absl::c_any_of(wait.calls(), precedes))) {
-      return &standing;
+      if (Holds(wait)) return &standing;
+      if (found == nullptr) found = &standing;
     }
   }
-  return nullptr;
+  return found;
 }
 
 bool WaitsIn(const Life& life, absl::FunctionRef<bool(const AwaitedCall&)> matches) {
@@ -84,11 +87,11 @@ void WaitGraph::Add(uint64_t process, const StandingWait& standing) {
         IsTransfer(call.operation()) || (HasRoot(call.operation()) && call.rank() == call.peer());
     const auto [entry, fresh] =
         needs_.try_emplace({call.communicator(), call.operation(), call.sequence(),
-                            own ? call.rank() : -1, call.peer(), call.tag()});
+                            own ? call.rank() : -1, call.peer(), call.tag(), call.connecting()});
     if (fresh) {
-      entry->second = communicator == nullptr             ? RendezvousNeed(who)
-                      : call.operation() < proto::CONNECT ? CallNeed(*communicator, call)
-                                                          : MeetingNeed(*communicator, call);
+      entry->second = communicator == nullptr       ? RendezvousNeed(who)
+                      : IsMeeting(call.operation()) ? MeetingNeed(*communicator, call)
+                                                    : CallNeed(*communicator, call);
       // A rank of no known process may be under an agent that is not heard of, and doing well.
       const auto unseen = [&](const Missing& each) { return each.who.process == 0; };
       if (!job_.all_in_sight())
@@ -135,15 +138,22 @@ Need WaitGraph::CallNeed(const Communicator& communicator, const AwaitedCall& ca
   if (communicator.size() == 2 && need.missing.size() == 1 && communicator.who(1 - call.rank())) {
     need.missing.front().certain = !communicator.left(1 - call.rank());
   }
+  // The thread waits only for the connection, and the call's GPU for the rest.
+  for (int rank = transfer ? call.peer() : 0; call.connecting() && rank < end; ++rank) {
+    if (!communicator.who(rank) || !communicator.Connects(call, rank)) continue;
+    const auto missing = std::ranges::find(need.missing, *communicator.who(rank), &Missing::who);
+    if (missing != need.missing.end()) missing->certain = false;
+  }
   return need;
 }
 
 Need WaitGraph::MeetingNeed(const Communicator& communicator, const AwaitedCall& call) {
   Need need;
   const Participant waiter = *communicator.who(call.rank());
-  const auto same_split = [&](const AwaitedCall& other) {
-    return other.operation() == proto::SPLIT && other.communicator() == call.communicator() &&
-           other.sequence() == call.sequence();
+  // A meeting that is only presumed has no number.
+  const auto same_meeting = [&](const AwaitedCall& other) {
+    return other.operation() == call.operation() && other.communicator() == call.communicator() &&
+           (other.sequence() == call.sequence() || other.sequence() == 0 || call.sequence() == 0);
   };
   for (int rank = 0; rank < communicator.size(); ++rank) {
     const std::optional<Participant>& who = communicator.who(rank);
@@ -153,11 +163,14 @@ Need WaitGraph::MeetingNeed(const Communicator& communicator, const AwaitedCall&
       need.missing.push_back(Expected(communicator, rank, waiter));
     } else if (!who || life.silent()) {
       need.blind = true;
-    } else if (connecting || WaitsIn(life, same_split)) {
+    } else if (connecting || WaitsIn(life, same_meeting) ||
+               communicator.Came(call, rank).value_or(false)) {
       need.present.push_back(*who);
     } else {
-      // A split leaves no record, so the rank may be past it. Nothing here is proof.
-      need.missing.push_back({.who = *who, .guessed = true});
+      // With no record to go by, the rank may be past the meeting.
+      const bool known = communicator.Came(call, rank).has_value();
+      need.missing.push_back(
+          {.who = *who, .certain = known && !communicator.left(rank), .guessed = !known});
     }
   }
   return need;

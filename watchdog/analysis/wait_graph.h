@@ -66,7 +66,7 @@ class WaitGraph {
   void Show(const Edges& edges, proto::Finding& finding) const;
 
  private:
-  using NeedKey = std::tuple<uint64_t, int, uint64_t, int, int, int>;
+  using NeedKey = std::tuple<uint64_t, int, uint64_t, int, int, int, bool>;
 
   Need CallNeed(const Communicator& communicator, const proto::AwaitedCall& call);
   Need MeetingNeed(const Communicator& communicator, const proto::AwaitedCall& call);

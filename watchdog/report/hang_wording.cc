@@ -53,6 +53,11 @@ std::string CycleAdvice(const Finding& finding) {
   if (AnyWaitsIn(finding, proto::CONNECT)) {
     return "every member must make a new group at the same point in its order of calls.";
   }
+  if (AnyWaitsIn(finding, proto::SPLIT)) {
+    return "every rank of the parent must come to a split at the same point in its order of "
+           "calls,\n"
+           "also those that the new group leaves out.";
+  }
   if (AnyWaitsIn(finding, proto::SEND) || AnyWaitsIn(finding, proto::RECV)) {
     return "a send or receive waits for its other half. Start both together (batch_isend_irecv, "
            "or\n"

@@ -94,7 +94,7 @@ void ExplainMissingKeys(Finding& finding) {
 void ExplainKeyMismatch(Finding& finding) {
   const Side& usual = finding.sides(0);
   const Side& odd = *finding.sides().rbegin();
-  if (finding.severity() == Finding::WARNING) {
+  if (finding.severity() == Finding::WARNING && !finding.after_capture()) {
     finding.set_summary(absl::StrCat("ranks may be combining different values", AtStep(finding)));
     ListKeysOfEachSide(finding);
     finding.add_explanation("The calls fit, and the keys were inferred, so this is not proof.");

@@ -9,25 +9,48 @@ namespace rankwatch {
 
 using proto::Finding;
 
+namespace {
+
+std::string GpuPhrase(const Finding& finding) {
+  if (finding.culprit_locations_size() != 1) return "their GPUs";
+  const proto::RankLocation& at = finding.culprit_locations(0);
+  return at.has_gpu() ? absl::StrCat("GPU ", at.gpu(), " of ", at.host()) : "its GPU";
+}
+
+}  // namespace
+
 void ExplainStraggler(Finding& finding) {
   const proto::TimeSplit& slow = finding.times(0);
   const proto::TimeSplit& peer = *finding.times().rbegin();
   const double loading_ms = slow.loading_ms() - peer.loading_ms();
   const double compute_ms = slow.compute_ms() - peer.compute_ms();
-  finding.set_summary(absl::StrFormat("%s the others waiting about %.0f ms a step, mostly in %s",
-                                      RanksDo(finding.culprits(), "keeps", "keep"),
-                                      loading_ms + compute_ms,
-                                      loading_ms > compute_ms ? "data loading" : "compute"));
+  const auto say = [&](const std::string& where, const char* advice) {
+    finding.set_summary(absl::StrFormat("%s the others waiting about %.0f ms a step, mostly in %s",
+                                        RanksDo(finding.culprits(), "keeps", "keep"),
+                                        loading_ms + compute_ms, where));
+    finding.set_advice(advice);
+  };
   finding.add_explanation(
       absl::StrCat("These are medians of recent steps; rank ", peer.rank(), " is a typical peer."));
-  finding.set_advice(
-      loading_ms > compute_ms
-          ? "the disk or the CPU is the limit, not the GPU. Check where the rank's data is stored, "
-            "how\n"
-            "large its samples are, and whether its loader has enough workers and cores."
-          : "check whether the rank gets larger batches, shares its GPU or its cores, or is "
-            "throttled\n"
-            "(nvidia-smi -q -d PERFORMANCE).");
+  if (loading_ms > compute_ms) {
+    say("data loading",
+        "the disk or the CPU is the limit, not the GPU. Check where the rank's data is stored, "
+        "how\n"
+        "large its samples are, and whether its loader has enough workers and cores.");
+  } else if (!slow.has_gpu_ms()) {
+    say("compute",
+        "check whether the rank gets larger batches, shares its GPU or its cores, or is throttled\n"
+        "(nvidia-smi -q -d PERFORMANCE).");
+  } else if (slow.gpu_ms() - peer.gpu_ms() >= compute_ms / 2) {
+    say("compute on " + GpuPhrase(finding),
+        "the host is ahead, and the GPU is the limit. Check whether the rank gets larger batches, "
+        "or\n"
+        "its GPU is shared or throttled (nvidia-smi -q -d PERFORMANCE).");
+  } else {
+    say("compute on the host",
+        "the GPU waits for its host. Check what this rank alone does between its kernels, such as\n"
+        "logging or preparing data, and whether it shares its cores.");
+  }
 }
 
 void ExplainNonFinite(Finding& finding) {

@@ -88,6 +88,10 @@ void Explain(proto::Report& report) {
     }
     wording(finding);
     if (report.from_dumps()) ExplainFromDumps(finding);
+    if (finding.after_capture()) {
+      finding.add_explanation(
+          "This proves nothing: a CUDA graph was captured here, and its replays are not counted.");
+    }
     ExplainBlame(finding);
     if (finding.occurrences() > 1) {
       finding.add_explanation(

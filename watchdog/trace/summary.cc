@@ -97,6 +97,7 @@ void Summary::Add(const Event& event) {
       key.communicator = event.alias().alias();
       break;
     case Event::kDevice:
+      key.communicator = event.device().communicator();
       key.which = event.device().local_rank();
       break;
     case Event::kMark:

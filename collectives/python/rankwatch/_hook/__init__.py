@@ -7,7 +7,7 @@ import os
 
 import torch
 
-from rankwatch._hook import dispatcher, exits, groups, legacy, loading, recorder, training
+from rankwatch._hook import dispatcher, exits, gate, legacy, lifecycle, loading, recorder, training
 
 OLDEST = (1, 13)
 OLDEST_WITH_DISPATCHER = (2, 4)
@@ -23,10 +23,11 @@ def install() -> None:
         raise RuntimeError(f"PyTorch {torch.__version__} is older than 1.13")
     if version < OLDEST_WITH_DISPATCHER:
         legacy.install()
-        groups.install(on_first_group=legacy.announce_limits)
+        lifecycle.install(on_first_group=legacy.announce_limits)
     else:
-        groups.install(on_first_group=dispatcher.install)
+        lifecycle.install(on_first_group=dispatcher.install)
     training.install(sees_ddp=version >= OLDEST_WITH_DISPATCHER)
+    gate.install()
     loading.install()
     exits.install()
     # A rank may fail before it has joined anything.

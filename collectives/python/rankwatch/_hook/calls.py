@@ -6,7 +6,7 @@ import os
 import sys
 import threading
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -14,7 +14,7 @@ from rankwatch import _labels
 from rankwatch._hook import exits, recorder, routes
 from rankwatch._hook.groups import Communicator
 from rankwatch._hook.guard import in_backward, never_compiled, not_watched
-from rankwatch._hook.recorder import Keys, NoteKind, Operation, Origin, Signature, Wait
+from rankwatch._hook.recorder import ON_HOST, Keys, NoteKind, Operation, Origin, Signature, Wait
 
 HOLD_EACH_CALL = os.environ.get("RANKWATCH_GATE") == "op"
 MAX_TAGGED_CHANNELS = 65536
@@ -70,7 +70,8 @@ training = Training()
 os.register_at_fork(after_in_child=training.__init__)  # type: ignore[misc]
 
 
-def record(communicator: Communicator, signature: Signature, frame: FrameType | None) -> Recorded:
+def record(communicator: Communicator, signature: Signature, frame: FrameType | None, group: Any = None) -> Recorded:
+    """`group` is the process group, where the hook can tell whether it is gathering a batch."""
     if communicator.on_first_call is not None:
         communicator.on_first_call()
         communicator.on_first_call = None
@@ -85,7 +86,8 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
     if handled is not None:
         recorder.record_note(NoteKind.HANDLING, exits.describe(handled), exits.site_of(handled))
     if signature.operation in TRANSFERS:
-        return Recorded(communicator, 0, _record_transfer(communicator, signature, label.name if label else None, site))
+        key = label.name if label else None
+        return Recorded(communicator, 0, _record_transfer(communicator, signature, key, site, group))
 
     bucket = backward and training.uses_ddp and not route.called_from_python and label is None
     bucket = bucket and signature.operation == Operation.ALL_REDUCE
@@ -96,11 +98,10 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
         training.buckets += 1
     else:
         keys = route.keys(frames, reduces=signature.reduction != 0)
-    # NCCL drops an empty collective, so its peers' next call does not pair with it.
-    empty = signature.data_type != 0 and signature.elements == 0 and not signature.by_peer
-    discarded = empty and communicator.backend == "nccl"
-    sequence = recorder.record_call(communicator.member, signature, keys, site, 0, discarded)
-    if discarded or not sequence:
+    launch = communicator.nccl.collective(signature) if communicator.nccl else ON_HOST
+    sequence = recorder.record_call(communicator.member, signature, keys, site, 0, launch)
+    # A captured call runs only when its graph is replayed, so nothing waits for it.
+    if launch.discarded or launch.captured or not sequence:
         return Recorded(communicator, 0)
     wait = Wait(communicator.member, signature.operation, sequence, signature.peer, 0, site)
     call = Recorded(communicator, sequence, wait, keys, backward or route.mentions_gradients)
@@ -109,17 +110,22 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
     return call
 
 
-def _record_transfer(communicator: Communicator, signature: Signature, key: str | None, site: int) -> Wait | None:
-    sequence = 0
-    if communicator.backend == "nccl":  # It ignores tags.
-        signature = signature._replace(tag=0)
+def _record_transfer(
+    communicator: Communicator, signature: Signature, key: str | None, site: int, group: Any
+) -> Wait | None:
+    sequence, launch = 0, ON_HOST
+    if communicator.nccl:
+        launch, tag = communicator.nccl.transfer(signature.peer, group)
+        signature = signature._replace(tag=tag)
     if signature.tag != 0:
         channel = (signature.operation, signature.peer, signature.tag)
         if channel not in communicator.tagged and len(communicator.tagged) >= MAX_TAGGED_CHANNELS:
             not_watched("sends and receives beyond 65,536 tags")
             return None
         sequence = communicator.tagged[channel] = communicator.tagged.get(channel, 0) + 1
-    sequence = recorder.record_call(communicator.member, signature, Keys(key), site, sequence, False)
+    sequence = recorder.record_call(communicator.member, signature, Keys(key), site, sequence, launch)
+    if launch.captured:
+        return None
     return Wait(communicator.member, signature.operation, sequence, signature.peer, signature.tag, site)
 
 

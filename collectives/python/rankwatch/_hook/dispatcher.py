@@ -84,7 +84,7 @@ class Operator:
             if "reduce_op" in given:
                 given["reduction"] = self._reduction(given["reduce_op"], caller if in_c10d else None)
             signature = self.signature(given)
-            call = calls.record(communicator, signature, caller)
+            call = calls.record(communicator, signature, caller, group)
         except Exception:
             communicator.leave()
             raise
@@ -120,7 +120,8 @@ def _some_tensor(values: Any) -> Any:
 
 
 def _expect_wait(result: Any, call: calls.Recorded, seen: bool) -> None:
-    if seen:
+    # On NCCL it is a stream that waits from here on.
+    if seen or call.communicator.nccl:
         recorder.end_wait(False)
     work = result[-1] if type(result) is tuple else result
     if work is None:

@@ -1,8 +1,7 @@
-"""Follows the making and ending of process groups. A communicator is a group and one of its backends."""
+"""The process groups that the process is in. A communicator is a group and one of its backends."""
 
 from __future__ import annotations
 
-import inspect
 import os
 import sys
 from dataclasses import dataclass, field
@@ -10,12 +9,11 @@ from types import FrameType
 from typing import Any, Callable
 
 import torch
-import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
 from rankwatch._backend_names import plain_names
-from rankwatch._hook import exits, recorder, routes, stacks
-from rankwatch._hook.guard import guarded, not_watched, stands_for
+from rankwatch._hook import nccl, recorder, routes, stacks
+from rankwatch._hook.guard import not_watched
 
 # These stand in for communication in tests and in tracing.
 PRETEND_BACKENDS = ("fake", "threaded")
@@ -30,6 +28,9 @@ class Communicator:
     gpu: int | None = None
     on_first_call: Callable[[], None] | None = None
     tagged: dict[tuple[int, int, int], int] = field(default_factory=dict)  # Sends and receives made, by channel.
+
+    def __post_init__(self) -> None:
+        self.nccl = nccl.Connections() if self.backend == "nccl" else None
 
     def leave(self) -> None:
         recorder.leave(self.member)
@@ -47,11 +48,12 @@ class Group:
         for communicator in self.by_device.values():
             communicator.leave()
 
-    def begin_connecting(self) -> None:
-        """Gloo waits for every member now. NCCL may, or may leave it to the first call."""
-        first = min(self.by_device.values(), key=lambda communicator: communicator.backend != "gloo")
-        wait = recorder.Wait(first.member, recorder.Operation.CONNECT, site=routes.site_of(sys._getframe()))
-        recorder.begin_wait(wait, certain=first.backend == "gloo")
+    def begin_meeting(self, operation: recorder.Operation) -> None:
+        """Gloo waits for every member to connect now. NCCL may, and then the wrapper makes the wait certain."""
+        on_gloo = operation == recorder.Operation.CONNECT
+        first = min(self.by_device.values(), key=lambda communicator: (communicator.backend == "gloo") != on_gloo)
+        wait = recorder.Wait(first.member, operation, site=routes.site_of(sys._getframe()))
+        recorder.begin_wait(wait, certain=on_gloo and first.backend == "gloo")
 
 
 @dataclass
@@ -70,15 +72,23 @@ class Groups:
         self.groups: dict[int, Group] = {}
 
     def communicator(self, process_group: Any, device: str, gpu: int | None = None) -> Communicator | None:
-        group = self.groups.get(id(process_group)) or self._adopt(process_group)
+        group = self.find(process_group)
         found = group and group.serving(device)
         if not found or not found.member:
             return None
         if gpu is not None and found.gpu is None:
             found.gpu = gpu
             uuid = getattr(torch.cuda.get_device_properties(gpu), "uuid", None)
-            recorder.record_device(found.member, gpu, recorder.identify(str(uuid)) if uuid else 0)
+            recorder.record_device(found.member, gpu, recorder.identify(str(uuid)) if uuid else 0, bool(found.nccl))
         return found
+
+    def find(self, process_group: Any) -> Group | None:
+        return self.groups.get(id(process_group)) or self._adopt(process_group)
+
+    def nccl_gpus(self) -> set[int]:
+        """Those on which NCCL has been called."""
+        everyone = (each for group in list(self.groups.values()) for each in group.by_device.values())
+        return {each.gpu for each in everyone if each.nccl and each.gpu is not None}
 
     def check_device(self, process_group: Any, device: str, caller: FrameType | None) -> None:
         group = self.groups.get(id(process_group))
@@ -136,7 +146,7 @@ class Groups:
         return group
 
     def forget_destroyed(self) -> None:
-        alive = {id(process_group) for process_group in _registry("pg_map")}
+        alive = {id(process_group) for process_group in registry("pg_map")}
         for key in self.groups.keys() - alive:
             self.groups.pop(key).leave()
 
@@ -155,12 +165,12 @@ class Groups:
         """Joins a group that was made in another way, such as by split_group."""
         if self.world is None:
             return None
-        ranks = _registry("pg_group_ranks").get(process_group)
+        ranks = registry("pg_group_ranks").get(process_group)
         if ranks is None:
             not_watched("calls on a process group that torch.distributed did not make")
             return None
-        backend = _backends(_registry("pg_map")[process_group][0])
-        group = self._join(_registry("pg_names")[process_group], sorted(ranks, key=ranks.get), backend)
+        backend = backends(registry("pg_map")[process_group][0])
+        group = self._join(registry("pg_names")[process_group], sorted(ranks, key=ranks.get), backend)
         self.groups[id(process_group)] = group
         return group
 
@@ -169,111 +179,10 @@ current = Groups()
 os.register_at_fork(after_in_child=current.__init__)  # type: ignore[misc]
 
 
-def _registry(name: str) -> Any:
+def registry(name: str) -> Any:
     return getattr(c10d._world, name) if hasattr(c10d, "_world") else getattr(c10d, f"_{name}")
 
 
-def _backends(backend: Any) -> str:
+def backends(backend: Any) -> str:
     """As in "cpu:gloo,cuda:nccl", or a name alone for every device."""
     return plain_names(c10d.BackendConfig(backend) if hasattr(c10d, "BackendConfig") else backend)
-
-
-def replace(name: str, wrapper: Callable[..., Any]) -> None:
-    """Puts `wrapper` wherever users and torch find that function of torch.distributed."""
-    for module in (c10d, dist):
-        if hasattr(module, name):
-            setattr(module, name, wrapper)
-
-
-def install(on_first_group: Callable[[], None]) -> None:
-    make = c10d._new_process_group_helper
-    signature = inspect.signature(make)
-    unstarted = [on_first_group]
-
-    def start(args: Any, kwargs: Any) -> Group | None:
-        given = signature.bind(*args, **kwargs).arguments
-        size, rank, members, backend, store = list(given.values())[:5]
-        if dist.is_initialized():
-            # Up to PyTorch 2.0, the name is still to be taken from a count of the groups.
-            name = given.get("group_name") or _registry("group_count")
-            return current.start_group(str(name), list(members), _backends(backend))
-        world = current.start_world(store, rank, size, _backends(backend))
-        if world is not None and unstarted:
-            unstarted.pop()()
-        return world
-
-    # Every new group comes through here, before it connects: a wrong one may never return.
-    @stands_for(make)
-    def making(*args: Any, **kwargs: Any) -> Any:
-        group = guarded(start, args, kwargs)
-        guarded(current.end_rendezvous, False)
-        if group is not None:
-            guarded(group.begin_connecting)
-        try:
-            made = make(*args, **kwargs)
-        except BaseException as error:
-            if group is not None:
-                guarded(recorder.end_wait, guarded(exits.from_backend, error) or False)
-                group.leave()
-            raise
-        if group is not None:
-            guarded(recorder.end_wait, False)
-            current.groups[id(made[0] if isinstance(made, tuple) else made)] = group
-        return made
-
-    def adopt_world() -> None:
-        default = c10d._get_default_group()
-        backend, store = _registry("pg_map")[default]
-        calls_made = default._get_sequence_number_for_group()
-        world = current.start_world(store, default.rank(), default.size(), _backends(backend), calls_made)
-        if world is not None:
-            current.groups[id(default)] = world
-            unstarted.pop()()
-
-    if dist.is_initialized():
-        guarded(adopt_world)
-    replace("_new_process_group_helper", making)
-    replace("init_process_group", _meeting(c10d.init_process_group))
-    for name in ("destroy_process_group", "_abort_process_group"):
-        if hasattr(c10d, name):
-            replace(name, _ending(getattr(c10d, name)))
-    for name in ("shrink_group", "_abort_process_group"):
-        if hasattr(c10d, name):
-            replace(name, _regrouping(getattr(c10d, name)))
-
-
-def _meeting(init: Callable[..., Any]) -> Callable[..., Any]:
-    names = inspect.signature(init).parameters
-
-    @stands_for(init)
-    def meeting(*args: Any, **kwargs: Any) -> Any:
-        guarded(current.start_rendezvous, {**dict(zip(names, args)), **kwargs})
-        try:
-            return init(*args, **kwargs)
-        except BaseException as error:
-            guarded(current.end_rendezvous, guarded(exits.from_backend, error) or False)
-            raise
-        finally:
-            guarded(current.end_rendezvous, False)
-
-    return meeting
-
-
-def _regrouping(regroup: Callable[..., Any]) -> Callable[..., Any]:
-    @stands_for(regroup)
-    def regrouping(*args: Any, **kwargs: Any) -> Any:
-        guarded(recorder.record_mark, recorder.Mark.REGROUPED)
-        return regroup(*args, **kwargs)
-
-    return regrouping
-
-
-def _ending(end: Callable[..., Any]) -> Callable[..., Any]:
-    @stands_for(end)
-    def ending(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return end(*args, **kwargs)
-        finally:
-            guarded(current.forget_destroyed)
-
-    return ending

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import calls, groups, recorder, signatures, values, waits
+from rankwatch._hook import calls, groups, lifecycle, recorder, signatures, values, waits
 from rankwatch._hook.guard import compiling, guarded, not_watched, stands_for
 from rankwatch._hook.recorder import Operation, Signature
 from rankwatch._hook.signatures import gathering, plain, scattering
@@ -80,7 +80,8 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
         device = (
             data.device.type if isinstance(data, torch.Tensor) else "cuda" if torch.cuda.is_initialized() else "cpu"
         )
-        communicator = groups.current.communicator(group, device)
+        on_gpu = isinstance(data, torch.Tensor) and data.is_cuda
+        communicator = groups.current.communicator(group, device, data.get_device() if on_gpu else None)
         if communicator is None and not isinstance(data, torch.Tensor):
             communicator = groups.current.communicator(group, "cuda")
         if isinstance(data, torch.Tensor):
@@ -132,7 +133,7 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
 def install() -> None:
     reductions = signatures.reduction_numbers()
     for name in SIGNATURES:
-        groups.replace(name, _wrap(name, getattr(c10d, name), reductions))
+        lifecycle.replace(name, _wrap(name, getattr(c10d, name), reductions))
     waits.install()
 
 

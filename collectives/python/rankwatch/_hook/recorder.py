@@ -8,7 +8,7 @@ import functools
 import hashlib
 import os
 import struct
-from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_uint64
+from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from typing import Any, NamedTuple, Sequence
 
 from rankwatch._installation import PREFIX
@@ -30,6 +30,7 @@ class Operation(enum.IntEnum):
     BARRIER = 11
     UNSENT_GRADIENTS = 12
     CONNECT = 13
+    SPLIT = 14
 
 
 class Origin(enum.IntEnum):
@@ -86,7 +87,17 @@ class Keys(NamedTuple):
     remembered: bool = False  # `keys` are those seen at this line so far, not those of this pass.
 
 
+class Launch(NamedTuple):
+    """What the backend does with a call."""
+
+    on_nccl: bool = False
+    discarded: bool = False  # It drops the call.
+    captured: bool = False  # Into a CUDA graph.
+    connecting: bool = False  # It holds the thread until the peers have come to connect.
+
+
 NO_KEYS = Keys()
+ON_HOST = Launch()
 
 # journal::Call.
 _CALL = struct.Struct("<7Qq2I2i8B4I")
@@ -105,11 +116,13 @@ def _function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> 
 
 open_session = _function(_quick, "hook_open", c_int)
 leave = _function(_quick, "hook_leave", None, c_uint32)
-record_device = _function(_quick, "hook_device", None, c_uint32, c_int, c_uint64)
+record_device = _function(_waiting, "hook_device", None, c_uint32, c_int, c_uint64, c_bool)
 await_call = _function(_quick, "hook_await", None, c_uint32, c_uint64)
 start_step = _function(_quick, "hook_start_step", None)
 pass_gate = _function(_waiting, "hook_gate", None)
 before_update = _function(_waiting, "before_update", None)
+hold_stream = _function(_waiting, "hook_hold_stream", None, c_void_p, c_bool)
+await_held_streams = _function(_waiting, "hook_await_held_streams", None)
 end_wait = _function(_quick, "hook_end_wait", None, c_int)
 current_step = _function(_quick, "hook_step", c_int64)
 record_mark = _function(_quick, "hook_mark", None, c_uint32)
@@ -121,7 +134,7 @@ _begin_wait = _function(_quick, "hook_begin_wait", None, c_uint32, c_uint8, c_ui
 _non_finite = _function(_quick, "hook_non_finite", None, c_uint32, c_uint64, c_int64, c_uint64, c_uint64)
 _raised = _function(_quick, "hook_raised", None, c_char_p, c_size_t, c_uint64, c_bool, c_bool, c_bool)
 _define = _function(_quick, "hook_define", c_uint64, c_uint32, c_char_p, c_size_t)
-_call = _function(_quick, "hook_call", c_uint64, c_char_p, c_size_t)
+_call = _function(_quick, "hook_call", c_uint64, c_char_p, c_size_t, c_bool, c_bool)
 _note = _function(_quick, "hook_note", None, c_uint32, c_char_p, c_size_t, c_uint64)
 _group = _function(_quick, "hook_group", None, c_uint64, c_int, c_int, c_uint64, c_int, c_char_p, c_size_t)
 
@@ -150,14 +163,14 @@ def identify(*parts: object) -> int:
 
 
 @functools.lru_cache(maxsize=4096)
-def _pack_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, discarded: bool) -> bytes:
+def _pack_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, launch: Launch) -> bytes:
     shape = signature.shape if 1 < len(signature.shape) <= 4 and max(signature.shape) < 2**32 else ()
     key = _define_fields(_KEYS, (keys.key,)) if keys.key is not None else 0
     key_list = _define_fields(_KEYS, keys.keys) if keys.keys else 0
     return _CALL.pack(
         *(0, sequence, signature.elements, key, key_list, site, 0, 0, member, 0, signature.peer, signature.tag),
         *(signature.operation, signature.data_type, signature.reduction, keys.origin),
-        *(discarded, len(shape), keys.remembered, 0),
+        *(launch.discarded, len(shape), keys.remembered, launch.captured),
         *(*shape, 0, 0, 0, 0)[:4],
     )
 
@@ -165,13 +178,13 @@ def _pack_call(member: int, signature: Signature, keys: Keys, site: int, sequenc
 os.register_at_fork(after_in_child=_pack_call.cache_clear)
 
 
-def record_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, discarded: bool) -> int:
+def record_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, launch: Launch) -> int:
     """Returns the call's sequence number, which it is given unless it has one, or 0 if it was lost."""
     head = signature._replace(by_peer=()) if signature.by_peer else signature
-    record = _pack_call(member, head, keys, site, sequence, discarded)
+    record = _pack_call(member, head, keys, site, sequence, launch)
     if signature.by_peer:
         record += struct.pack(f"<{len(signature.by_peer)}Q", *signature.by_peer)
-    return int(_call(record, len(record)))
+    return int(_call(record, len(record), launch.on_nccl, launch.connecting))
 
 
 def _clipped(text: str) -> bytes:

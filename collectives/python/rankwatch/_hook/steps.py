@@ -11,7 +11,7 @@ from typing import Any, Iterator
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from rankwatch._hook import calls, groups, inputs, peek, recorder
+from rankwatch._hook import calls, gate, groups, inputs, peek, recorder
 from rankwatch._hook.guard import capturing, guarded, in_backward, never_compiled
 from rankwatch._hook.recorder import Keys, NoteKind, Operation, Signature
 
@@ -70,7 +70,7 @@ class Steps:
         if unused:
             recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
 
-    def before_update(self, sees_ddp: bool) -> None:
+    def before_update(self, optimizer: Any, sees_ddp: bool) -> None:
         self.updated = True
         if in_backward() or capturing():
             return
@@ -78,8 +78,7 @@ class Steps:
         for model in self.used.values() if sees_ddp else ():
             _record_unsent_gradients(model.module())
         self.used.clear()
-        calls.training.hand_to_gate()
-        recorder.before_update()
+        gate.before_update(optimizer)
 
     def is_gradient(self, address: int) -> bool:
         gradients = (parameter.grad for model in self.models.values() for _, _, parameter in _parameters(model))
@@ -96,8 +95,7 @@ class Steps:
     def _mark_step(self) -> None:
         self.inferring = False
         calls.training.thread = threading.get_ident()
-        calls.training.hand_to_gate()
-        recorder.pass_gate()
+        gate.before_step()
         self._start()
 
     def _start(self) -> None:
@@ -161,7 +159,7 @@ def _record_unsent_gradients(module: Any) -> None:
         communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
         if communicator is not None:
             signature, site = Signature(Operation.UNSENT_GRADIENTS), calls.training.backward_site
-            sequence = recorder.record_call(communicator.member, signature, Keys(), site, 0, False)
+            sequence = recorder.record_call(communicator.member, signature, Keys(), site, 0, recorder.ON_HOST)
             recorder.end_wait(False)
             calls.training.wait_for(calls.Recorded(communicator, sequence))
 

@@ -113,11 +113,11 @@ def _wrap_backward() -> None:
 
 
 def _wrap_update(sees_ddp: bool) -> None:
-    def gated(closure: Callable[..., Any]) -> Callable[..., Any]:
+    def gated(optimizer: Any, closure: Callable[..., Any]) -> Callable[..., Any]:
         @stands_for(closure)
         def then_gate(*args: Any, **kwargs: Any) -> Any:
             loss = closure(*args, **kwargs)
-            guarded(steps.current.before_update, sees_ddp)
+            guarded(steps.current.before_update, optimizer, sees_ddp)
             return loss
 
         return then_gate
@@ -128,10 +128,10 @@ def _wrap_update(sees_ddp: bool) -> None:
         if compiling() or groups.current.world is None:
             return None
         if callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": gated(kwargs["closure"])}
+            return args, {**kwargs, "closure": gated(optimizer, kwargs["closure"])}
         if len(args) > 1 and callable(args[1]) and not isinstance(args[1], torch.nn.Module):
-            return (args[0], gated(args[1]), *args[2:]), kwargs
-        guarded(steps.current.before_update, sees_ddp)
+            return (args[0], gated(optimizer, args[1]), *args[2:]), kwargs
+        guarded(steps.current.before_update, optimizer, sees_ddp)
         return None
 
     @never_compiled
@@ -149,7 +149,7 @@ def _wrap_update(sees_ddp: bool) -> None:
 
 def _after_update() -> None:
     if not in_backward() and not capturing():
-        values.check_copies()
+        values.copies.check()
         loading.current.after_update()
 
 

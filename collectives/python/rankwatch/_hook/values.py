@@ -29,12 +29,46 @@ class Summands(NamedTuple):
     on_host: Any
 
 
-_copying: deque[tuple[Any, Summands]] = deque()  # Each with the CUDA event that follows its copy.
-os.register_at_fork(after_in_child=_copying.clear)
+class Copies:
+    """Values on their way from the GPU, in a ring of pinned memory: CUDA may synchronise when it allocates that."""
+
+    def __init__(self) -> None:
+        self.ring: Any = None
+        self.made = 0
+        self.events: dict[tuple[int, int], Any] = {}  # By place in the ring and by GPU.
+        self.pending: deque[tuple[Any, Summands]] = deque()  # Each with the event that follows its copy.
+
+    def prepare(self) -> None:
+        with torch.inference_mode(False):
+            self.ring = torch.empty(MAX_COPIES, MAX_ELEMENTS, dtype=torch.float64, device="cpu", pin_memory=True)
+
+    def start(self, call: Recorded, tensor: Any) -> None:
+        self.check()
+        if len(self.pending) == MAX_COPIES:
+            return
+        place = self.made % MAX_COPIES
+        self.made += 1
+        copy = self.ring[place].view(tensor.dtype)[: tensor.numel()].view(tensor.shape)
+        copy.copy_(tensor.detach(), non_blocking=True)
+        key = (place, tensor.get_device())
+        if key not in self.events:
+            self.events[key] = torch.cuda.Event()
+        self.events[key].record(torch.cuda.current_stream(tensor.device))
+        self.pending.append((self.events[key], _summands(call, tensor, copy)))
+
+    def check(self) -> None:
+        while self.pending and self.pending[0][0].query():
+            _check(self.pending.popleft()[1])
+
+
+copies = Copies()
+os.register_at_fork(after_in_child=copies.__init__)  # type: ignore[misc]
 
 
 def inspect(call: Recorded, signature: Signature, tensor: Any) -> None:
     """Call before the reduction, which overwrites the tensor."""
+    if copies.ring is None and call.communicator.gpu is not None and not capturing():
+        copies.prepare()
     if (
         signature.reduction not in (SUM, AVG)
         or signature.operation not in _SUMS
@@ -48,12 +82,8 @@ def inspect(call: Recorded, signature: Signature, tensor: Any) -> None:
     if tensor.is_cpu:
         if not math.isfinite(sum(_flat(tensor))):
             _check(_summands(call, tensor, tensor))
-    elif tensor.is_cuda and not capturing():
-        check_copies()
-        if len(_copying) < MAX_COPIES:
-            copy = tensor.detach().to("cpu", non_blocking=True)
-            copied = torch.cuda.current_stream(tensor.device).record_event()
-            _copying.append((copied, _summands(call, tensor, copy)))
+    elif tensor.is_cuda and copies.ring is not None and not capturing():
+        copies.start(call, tensor)
 
 
 def _summands(call: Recorded, tensor: Any, on_host: Any) -> Summands:
@@ -66,11 +96,6 @@ def _flat(tensor: Any) -> list[float]:
     rank = tensor.dim()
     values = tensor.tolist() if rank < 2 else tensor.detach().reshape(-1).tolist()
     return values if rank else [values]
-
-
-def check_copies() -> None:
-    while _copying and _copying[0][0].query():
-        _check(_copying.popleft()[1])
 
 
 def _check(summands: Summands) -> None:

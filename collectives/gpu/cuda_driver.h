@@ -1,11 +1,11 @@
-#ifndef COLLECTIVES_NCCL_CUDA_DRIVER_H_
-#define COLLECTIVES_NCCL_CUDA_DRIVER_H_
+#ifndef COLLECTIVES_GPU_CUDA_DRIVER_H_
+#define COLLECTIVES_GPU_CUDA_DRIVER_H_
 
 #include <cuda.h>
 
 #include <cstdint>
 
-namespace rankwatch::nccl {
+namespace rankwatch::gpu {
 
 // The few functions of the CUDA driver that the wrapper uses.
 struct CudaDriver {
@@ -17,6 +17,18 @@ struct CudaDriver {
 
   // A hash of the GPU's UUID, or zero.
   uint64_t Identity(CUdevice device) const;
+
+  // Names a stream, or with zero none. A default stream is another in each context.
+  uint64_t StreamKey(CUstream stream) const;
+
+  // Calls `run` with `context` current, and returns whether both worked.
+  template <typename Run>
+  bool InContext(CUcontext context, Run run) const {
+    if (push_context(context) != CUDA_SUCCESS) return false;
+    const bool worked = run();
+    pop_context(&context);
+    return worked;
+  }
 
   decltype(&cuCtxGetDevice) current_device;
   decltype(&cuCtxGetId) context_id;
@@ -30,8 +42,18 @@ struct CudaDriver {
   decltype(&cuEventCreate) create_event;
   decltype(&cuEventRecord) record_event;
   decltype(&cuEventQuery) query_event;
+  decltype(&cuEventElapsedTime) elapsed_time;
+
+  // The last is null in a driver that lacks any of the three.
+  decltype(&cuMemHostRegister) register_memory;
+  decltype(&cuMemHostGetDevicePointer) device_pointer;
+  decltype(&cuStreamWaitValue32) wait_for_value;
 };
 
-}  // namespace rankwatch::nccl
+inline bool IsDefaultStream(CUstream stream) {
+  return stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
 
-#endif  // COLLECTIVES_NCCL_CUDA_DRIVER_H_
+}  // namespace rankwatch::gpu
+
+#endif  // COLLECTIVES_GPU_CUDA_DRIVER_H_

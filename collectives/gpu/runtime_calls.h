@@ -1,0 +1,12 @@
+#ifndef COLLECTIVES_GPU_RUNTIME_CALLS_H_
+#define COLLECTIVES_GPU_RUNTIME_CALLS_H_
+
+namespace rankwatch::gpu {
+
+// From now on, sees where the loaded libraries wait for the GPU through CUDA's runtime, and how
+// they order their streams. A runtime that is linked statically is out of sight.
+void WatchRuntimeCalls();
+
+}  // namespace rankwatch::gpu
+
+#endif  // COLLECTIVES_GPU_RUNTIME_CALLS_H_

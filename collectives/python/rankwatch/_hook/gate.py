@@ -1,0 +1,66 @@
+"""Holds an update until the calls before it are verified: on its GPUs' streams if it can, and otherwise on the host."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Callable, Collection
+
+import torch
+
+from rankwatch._hook import calls, groups, recorder
+from rankwatch._hook.guard import stands_for
+
+# For each optimizer: what shows that its parameters have not changed, and their devices.
+_devices: weakref.WeakKeyDictionary[Any, tuple[Any, set[Any]]] = weakref.WeakKeyDictionary()
+
+
+def before_update(optimizer: Any) -> None:
+    calls.training.hand_to_gate()
+    devices = _devices_of(optimizer) if groups.current.nccl_gpus() else ()
+    if devices and all(device.type == "cuda" for device in devices):
+        _hold_streams([device.index for device in devices], update=True)
+    else:
+        recorder.before_update()
+
+
+def before_step() -> None:
+    calls.training.hand_to_gate()
+    gpus = groups.current.nccl_gpus()
+    if gpus:
+        _hold_streams(gpus, update=False)
+    else:
+        recorder.pass_gate()
+
+
+def _devices_of(optimizer: Any) -> set[Any]:
+    lists = [group["params"] for group in getattr(optimizer, "param_groups", ()) if group["params"]]
+    sign = [(len(parameters), parameters[0].device) for parameters in lists]
+    known = _devices.get(optimizer)
+    if known is None or known[0] != sign:
+        known = _devices[optimizer] = (sign, {each.device for parameters in lists for each in parameters})
+    return known[1]
+
+
+def _hold_streams(gpus: Collection[int], update: bool) -> None:
+    for gpu in gpus:
+        # The default stream is that of the current device.
+        with torch.cuda.device(gpu):
+            recorder.hold_stream(torch.cuda.current_stream().cuda_stream, update)
+
+
+def after_held_streams(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For what a host must not do while an update that it has queued may yet be stopped."""
+
+    @stands_for(function)
+    def waiting(*args: Any, **kwargs: Any) -> Any:
+        recorder.await_held_streams()
+        return function(*args, **kwargs)
+
+    return waiting
+
+
+def install() -> None:
+    # torch.save empties its file before it reads the weights, so a stop would cost the last checkpoint too.
+    serialization = torch.serialization
+    if hasattr(serialization, "_open_zipfile_writer"):
+        serialization._open_zipfile_writer = after_held_streams(serialization._open_zipfile_writer)
