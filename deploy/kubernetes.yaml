@@ -87,3 +87,9 @@ spec:
               valueFrom: {secretKeyRef: {name: my-job-key, key: key}}
           resources:
             limits: {nvidia.com/gpu: 8}
+          volumeMounts:
+            - {name: shared-memory, mountPath: /dev/shm}
+      volumes:
+        # A pod's own 64 MB are too little for NCCL and for data loaders.
+        - name: shared-memory
+          emptyDir: {medium: Memory}

@@ -182,6 +182,20 @@ def test_choice_of_interface(doctor, machine):
     assert "NCCL uses docker0," in doctor(GPUS=1)["network", "WARNING"]
 
 
+def test_with_rdma_only_the_first_interface_counts_and_memory_must_be_lockable(doctor, machine):
+    machine.add_interface("cali12", 6)
+    machine.write("proc/self/limits", "Max locked memory         65536                unlimited            bytes\n")
+    machine.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n")
+    assert "NCCL uses cali12," in doctor(GPUS=1)["network", "WARNING"]
+    machine.write("sys/class/infiniband/mlx5_0/ports/1/state", "4: ACTIVE\n")
+    checks = doctor(GPUS=1)
+    assert "NCCL uses eth0 |" in checks["network", "OK"]
+    assert "only 64 kB" in checks["locked-memory", "WARNING"]
+    assert ("network", "WARNING") in doctor(GPUS=1, NCCL_IB_DISABLE=1)
+    machine.write("proc/self/limits", "Max locked memory         unlimited            unlimited            bytes\n")
+    assert ("locked-memory", "OK") in doctor(GPUS=1)
+
+
 def test_settings_in_files_yield_to_variables(doctor, machine, shell):
     machine.write("etc/nccl.conf", "# NCCL_ALGO=Tree\r\nNCCL_P2P_DISABLE=1\r\nNCCL_IB_TIMEOUT=0\r\nNCCL_IB_DISABLE=1")
     machine.write("home/user/.nccl.conf", "NCCL_IB_DISABLE=0\nNCCL_HOSTID=\x1b[2J\n")

@@ -4,6 +4,7 @@
 #include <malloc.h>
 
 #include <csignal>
+#include <cstdlib>
 #include <filesystem>
 #include <string>
 
@@ -18,6 +19,18 @@
 
 namespace rankwatch::cli {
 namespace {
+
+// The bundled libcurl knows only of the machine that it was built on.
+std::string SystemAuthorities() {
+  if (const char* named = std::getenv("SSL_CERT_FILE"); named != nullptr && *named != 0)
+    return named;
+  // Debian's file, Red Hat's and SUSE's.
+  const char* const debian = "/etc/ssl/certs/ca-certificates.crt";
+  for (const char* file : {debian, "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem"}) {
+    if (std::error_code error; std::filesystem::exists(file, error)) return file;
+  }
+  return debian;
+}
 
 struct Flags {
   Daemon::Options options = {
@@ -48,11 +61,7 @@ void AddFlags(CLI::App& app, Flags& flags) {
   AddFlag(app, "--metrics", options.metrics_address, "HOST:PORT",
           "Where to serve /metrics for Prometheus");
   AddFlag(app, "--webhook", options.webhook.url, "URL", "Where to post each finding as JSON");
-  // Debian's file, or else Red Hat's.
-  options.webhook.authorities = "/etc/ssl/certs/ca-certificates.crt";
-  if (!std::filesystem::exists(options.webhook.authorities)) {
-    options.webhook.authorities = "/etc/pki/tls/certs/ca-bundle.crt";
-  }
+  options.webhook.authorities = SystemAuthorities();
   AddFlag(app, "--webhook-ca", options.webhook.authorities, "FILE",
           "The authorities that may have signed the webhook's certificate");
   flags.secrets.AddTo(app, SecretFlags::End::kServer);

@@ -8,8 +8,8 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
-#include "absl/strings/strip.h"
 
 namespace rankwatch {
 namespace {
@@ -56,26 +56,32 @@ std::optional<std::map<std::string, std::string>> TorchrunFlags(
   return flags;
 }
 
-// A job's pods are named NAME-N, or NAME-ROLE-N by Kubeflow.
-std::string KubernetesJob(Variable variable) {
-  if (variable("KUBERNETES_SERVICE_HOST").empty()) return "";
-  const std::string pod = variable("HOSTNAME");
-  const size_t dash = pod.find_last_not_of("0123456789");
-  if (dash == std::string::npos || pod[dash] != '-' || dash + 1 == pod.size()) return "";
-  std::string_view name = std::string_view(pod).substr(0, dash);
-  if (!absl::ConsumeSuffix(&name, "-master")) absl::ConsumeSuffix(&name, "-worker");
-  return absl::StrCat("k8s-", name);
+// A job's pods are named NAME-N, or NAME-ROLE-N by Kubeflow. `host` may be a pod's full address.
+std::string JobOfPod(std::string_view host) {
+  std::vector<std::string_view> words =
+      absl::StrSplit(host.substr(0, host.find_first_of(".:")), '-');
+  const auto numeric = [](std::string_view word) {
+    return !word.empty() && std::ranges::all_of(word, absl::ascii_isdigit);
+  };
+  // Clouds name their nodes by address, as in ip-10-0-1-23.
+  const bool of_node = words.size() > 4 && std::all_of(words.end() - 4, words.end(), numeric);
+  if (words.size() < 2 || !numeric(words.back()) || of_node) return "";
+  words.pop_back();
+  if (words.size() > 1 && (words.back() == "master" || words.back() == "worker")) words.pop_back();
+  return absl::StrCat("k8s-", absl::StrJoin(words, "-"));
 }
 
 // How torchrun, inside the agent or around it, meets the job's other nodes.
 struct Meeting {
   std::string id, port;
   uint32_t agents;
+  std::string address;
+
+  bool named() const { return !id.empty() && id != "none"; }
 
   // The address is left out, since the first node often calls itself localhost.
   std::string Name() const {
-    const bool named = !id.empty() && id != "none";
-    return absl::StrCat("torchrun-", named ? id : port.empty() ? "29500" : port);
+    return absl::StrCat("torchrun-", named() ? id : port.empty() ? "29500" : port);
   }
 };
 
@@ -83,7 +89,8 @@ struct Meeting {
 
 Placement FindPlacement(Variable variable, const std::vector<std::string>& command) {
   const std::string slurm_job = variable("SLURM_JOB_ID"), step = variable("SLURM_STEP_ID");
-  const std::string kubernetes = KubernetesJob(variable);
+  const bool in_pod = !variable("KUBERNETES_SERVICE_HOST").empty();
+  std::string kubernetes = in_pod ? JobOfPod(variable("HOSTNAME")) : "";
   Placement placement = {
       .attempt = Number(FirstOf(variable, {"TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"})),
       .allocation = slurm_job.empty() ? kubernetes : "slurm-" + slurm_job};
@@ -98,10 +105,18 @@ Placement FindPlacement(Variable variable, const std::vector<std::string>& comma
     const size_t colon = endpoint.rfind(':');
     meeting = {flag("RDZV_ID"),
                colon == std::string::npos ? flag("MASTER_PORT") : endpoint.substr(colon + 1),
-               Number(nodes.substr(0, nodes.find(':')))};
+               Number(nodes.substr(0, nodes.find(':'))),
+               endpoint.empty() ? flag("MASTER_ADDR") : endpoint};
   } else if (const uint32_t size = Number(variable("WORLD_SIZE"));
              size > 1 && !variable("RANK").empty()) {
-    meeting = {variable("TORCHELASTIC_RUN_ID"), variable("MASTER_PORT"), size};
+    meeting = {variable("TORCHELASTIC_RUN_ID"), variable("MASTER_PORT"), size,
+               variable("MASTER_ADDR")};
+  }
+  // Under hostNetwork a pod has its node's name, so what the pods were told in common comes first.
+  if (in_pod && meeting && meeting->named()) {
+    kubernetes = meeting->Name();
+  } else if (in_pod && meeting && !JobOfPod(meeting->address).empty()) {
+    kubernetes = JobOfPod(meeting->address);
   }
 
   const bool in_step = !step.empty() && Number(step) < kFirstSpecialStep;

@@ -84,6 +84,18 @@ TEST(Placement, PodsOfAKubernetesJobAgree) {
   EXPECT_EQ(Job({{"KUBERNETES_SERVICE_HOST", "x"}, {"HOSTNAME", "notebook-0"}}), Alone());
 }
 
+TEST(Placement, PodsWithTheirNodesNamesAgree) {
+  for (const char* host : {"ip-10-0-1-23", "ip-10-0-2-57", "rack1-node-4", "vllm-0-1"}) {
+    const Variables pod = {{"KUBERNETES_SERVICE_HOST", "x"}, {"HOSTNAME", host}};
+    EXPECT_EQ(Job(pod, "torchrun --nnodes=2 --rdzv-id=run7 t.py"), Named("torchrun-run7", 2));
+    EXPECT_EQ(Job(pod, "torchrun --nnodes=2 --rdzv-endpoint=vllm-0.vllm:29500 t.py"),
+              Named("k8s-vllm", 2));
+  }
+  EXPECT_EQ(Job({{"KUBERNETES_SERVICE_HOST", "x"}, {"HOSTNAME", "ip-10-0-1-23"}},
+                "torchrun --nnodes=2 --master-addr=10.0.1.23 t.py"),
+            Named("torchrun-29500", 2));
+}
+
 TEST(Placement, WhatDiffersBetweenNodesNeverChangesTheName) {
   const std::vector<std::string> words = {"--nnodes", "2",         "--nnodes=", ":",
                                           "--",       "--rdzv-id", "=",         "",

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <cstring>
+#include <map>
 #include <optional>
 #include <set>
 #include <string_view>
@@ -14,6 +15,7 @@
 #include "absl/time/clock.h"
 #include "proto/printable.h"
 #include "watchdog/agent/descriptor.h"
+#include "watchdog/agent/placement.h"
 #include "watchdog/stacks/threads.h"
 
 namespace rankwatch {
@@ -22,19 +24,41 @@ namespace {
 constexpr int kDefaultPort = 28028;
 constexpr size_t kMaxLines = 200, kMaxBytes = 64 << 10;
 
-// RAS gives up on its own peers after five seconds, and then still answers.
-constexpr absl::Duration kAnswerTime = absl::Seconds(8);
+// RAS may wait twice for its own peers, five seconds each time, and then still answers.
+constexpr absl::Duration kAnswerTime = absl::Seconds(12);
+
+using Variables = std::map<std::string, std::string>;
+
+// Empty for another user's process.
+Variables VariablesOf(const ProcessId& process) {
+  const std::string text = ReadProcFile(absl::StrCat("/proc/", process.pid, "/environ"));
+  Variables variables;
+  for (const std::string_view variable : absl::StrSplit(text, '\0', absl::SkipEmpty())) {
+    variables.insert(absl::StrSplit(variable, absl::MaxSplits('=', 1)));
+  }
+  return variables;
+}
 
 int PortOf(const ProcessId& rank) {
-  const std::string variables = ReadProcFile(absl::StrCat("/proc/", rank.pid, "/environ"));
-  for (const std::string_view variable : absl::StrSplit(variables, '\0')) {
-    int port = 0;
-    if (variable.starts_with("NCCL_RAS_ADDR=") &&
-        absl::SimpleAtoi(variable.substr(variable.rfind(':') + 1), &port)) {
-      return port;
-    }
+  const std::string address = VariablesOf(rank)["NCCL_RAS_ADDR"];
+  int port = 0;
+  return absl::SimpleAtoi(address.substr(address.rfind(':') + 1), &port) ? port : kDefaultPort;
+}
+
+// Empty unless a launcher started the process as one of several.
+std::string JobOf(const ProcessId& process) {
+  Variables variables = VariablesOf(process);
+  return FindPlacement([&](const char* name) { return variables[name]; }, {}).job;
+}
+
+// With those of the job's ranks on this machine that have other agents. All of them listen on one
+// port.
+std::vector<ProcessId> WithTheirPeers(std::vector<ProcessId> ranks) {
+  const std::string job = JobOf(ranks.front());
+  for (const ProcessId& other : job.empty() ? std::vector<ProcessId>() : Descendants(0)) {
+    if (JobOf(other) == job) ranks.push_back(other);
   }
-  return kDefaultPort;
+  return ranks;
 }
 
 // /proc prints an address as 32-bit words in the machine's order. Connecting to zeros, the address
@@ -51,7 +75,7 @@ sockaddr_in6 AddressOf(std::string_view hex, int port) {
 
 std::optional<sockaddr_in6> OwnListener(const std::vector<ProcessId>& ranks) {
   std::set<std::string> sockets;
-  for (const ProcessId& rank : ranks) {
+  for (const ProcessId& rank : WithTheirPeers(ranks)) {
     for (auto& [fd, name] : rank.OpenFiles()) sockets.insert(std::move(name));
   }
   const int wanted = PortOf(ranks.front());

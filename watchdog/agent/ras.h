@@ -9,8 +9,8 @@
 namespace rankwatch {
 
 // Returns the status that NCCL's RAS service gives, a line each. Returns nothing unless every
-// listener on its port is one of `ranks`. A query can crash some releases of NCCL, so this is only
-// for a job that is about to be stopped. It takes at most a few seconds.
+// listener on its port is one of `ranks` or of their job. A query can crash some releases of NCCL,
+// so this is only for a job that is about to be stopped. It can take some seconds.
 std::vector<std::string> AskRas(const std::vector<ProcessId>& ranks);
 
 }  // namespace rankwatch

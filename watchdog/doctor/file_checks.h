@@ -12,6 +12,8 @@ void CheckIommu(const Machine& machine, Checks& checks);
 void CheckAcs(const Machine& machine, Checks& checks);
 void CheckSharedMemory(const Machine& machine, Checks& checks);
 void CheckNetwork(const Machine& machine, Checks& checks);
+// Adds nothing on a machine that does not use RDMA.
+void CheckLockedMemory(const Machine& machine, Checks& checks);
 void CheckSettings(const Machine& machine, Checks& checks);
 void CheckTracing(const Machine& machine, Checks& checks);
 
@@ -21,7 +23,8 @@ std::vector<std::string> PciGpus(const Machine& machine);
 // Those that look for what can hang a job.
 inline Checks CheckForHangs(const Machine& machine) {
   Checks checks;
-  for (const auto check : {CheckIommu, CheckAcs, CheckSharedMemory, CheckNetwork, CheckSettings}) {
+  for (const auto check :
+       {CheckIommu, CheckAcs, CheckSharedMemory, CheckNetwork, CheckLockedMemory, CheckSettings}) {
     check(machine, checks);
   }
   return checks;

@@ -1,9 +1,10 @@
-// Follows NCCL's choice of network interfaces, as its ncclFindInterfaces makes it.
+// Follows NCCL's choice of network interfaces, as its ncclFindInterfaces makes it, and of RDMA.
 
 #include <set>
 #include <tuple>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -68,7 +69,37 @@ Names Matching(Names names, std::string_view pattern) {
   return names;
 }
 
+bool UsesRdma(const Machine& machine) {
+  if (machine.Variable("NCCL_IB_DISABLE") == "1" ||
+      absl::EqualsIgnoreCase(machine.Variable("NCCL_NET"), "socket")) {
+    return false;
+  }
+  return absl::c_any_of(machine.List("/sys/class/infiniband"), [&](const std::string& card) {
+    const std::string ports = "/sys/class/infiniband/" + card + "/ports/";
+    return absl::c_any_of(machine.List(ports), [&](const std::string& port) {
+      return machine.Text(ports + port + "/state").ends_with(": ACTIVE");
+    });
+  });
+}
+
 }  // namespace
+
+void CheckLockedMemory(const Machine& machine, Checks& checks) {
+  if (!UsesRdma(machine)) return;
+  const Checklist list(checks, "locked-memory");
+  constexpr uint64_t kEnoughBytes = uint64_t{1} << 30;
+  for (std::string_view line : absl::StrSplit(machine.Text("/proc/self/limits"), '\n')) {
+    if (!absl::ConsumePrefix(&line, "Max locked memory") || Words(line).empty()) continue;
+    uint64_t bytes = UINT64_MAX;
+    if (!absl::SimpleAtoi(Words(line).front(), &bytes) || bytes >= kEnoughBytes) {
+      return list.Ok("RDMA may lock as much memory as it needs");
+    }
+    return list.Warning(
+        absl::StrCat("a process may lock only ", bytes >> 10, " kB, so NCCL may fail to use RDMA"),
+        "set `ulimit -l unlimited`, or give Docker --ulimit memlock=-1");
+  }
+  list.NotChecked("/proc/self/limits does not list it");
+}
 
 void CheckNetwork(const Machine& machine, Checks& checks) {
   const Checklist list(checks, "network");
@@ -96,7 +127,8 @@ void CheckNetwork(const Machine& machine, Checks& checks) {
   for (const char* pattern : kNcclOrder) {
     if (chosen.empty()) chosen = Matching(usable, pattern);
   }
-  // The first is for finding peers, and all of them carry data.
+  // The first is for finding peers. All of them carry data, unless RDMA does.
+  if (UsesRdma(machine)) chosen.resize(std::min<size_t>(chosen.size(), 1));
   const Names local = Matching(chosen, kLocal);
   if (local.empty()) return list.Ok("NCCL uses " + absl::StrJoin(chosen, ", "));
   list.Warning(absl::StrCat("NCCL uses ", absl::StrJoin(local, ", "),
