@@ -28,15 +28,15 @@ def environment(name: str) -> Path:
     return _cached(name, install)
 
 
-def pypi_environment() -> Path:
-    """Returns a virtual environment with the packages of tools/env/pypi.txt."""
+def pypi_environment(name: str = "pypi") -> Path:
+    """Returns a virtual environment with the packages of tools/env/NAME.txt."""
     python = environment("build") / "bin/python"
 
     def install(prefix: Path, specs: list[str]) -> None:
         subprocess.run([python, "-m", "venv", prefix], check=True)
         subprocess.run([prefix / "bin/python", "-m", "pip", "install", "--quiet", "--no-cache-dir", *specs], check=True)
 
-    return _cached("pypi", install)
+    return _cached(name, install)
 
 
 def pypi_packages() -> Path:

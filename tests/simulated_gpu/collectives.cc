@@ -1,0 +1,129 @@
+// NCCL's collectives, sends, receives and groups.
+
+#include <unistd.h>
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "tests/simulated_gpu/capture.h"
+#include "tests/simulated_gpu/communicator.h"
+
+namespace {
+
+using rankwatch::simulated::Communicator;
+using rankwatch::simulated::Stream;
+
+struct Call {
+  Communicator* communicator;
+  rankwatch::simulated::Work run;
+};
+
+thread_local int depth = 0;
+thread_local std::map<Stream*, std::vector<Call>> grouped;
+std::atomic<bool> broken = false;
+
+template <typename Function, typename... Args>
+ncclResult_t Queue(ncclComm_t comm, cudaStream_t stream, Function function, Args... args) {
+  Communicator& communicator = Communicator::Of(comm);
+  if (communicator.state != ncclSuccess) return ncclInvalidArgument;
+  // Inside NCCL, a default stream is that of the communicator's device.
+  const int device = std::exchange(rankwatch::simulated::CurrentDevice(), communicator.device);
+  grouped[&Stream::Of(stream)].push_back(
+      {&communicator, [=, &communicator] { function(args..., communicator.host.load(), stream); }});
+  rankwatch::simulated::CurrentDevice() = device;
+  ncclGroupStart();
+  return ncclGroupEnd();
+}
+
+void Launch(Stream& stream, const std::vector<Call>& calls) {
+  // A graph's calls are not waited for when their communicator ends.
+  const int counted = CaptureOf(stream) == nullptr;
+  for (const Call& call : calls) call.communicator->unfinished += counted;
+  stream.Submit([=, hangs = broken.load()] {
+    if (hangs) pause();
+    HOST(ncclGroupStart)();
+    for (const Call& call : calls) {
+      if (!call.communicator->aborted) call.run();
+    }
+    HOST(ncclGroupEnd)();
+    for (const Call& call : calls) {
+      call.communicator->unfinished -= counted;
+      call.communicator->unfinished.notify_all();
+    }
+  });
+}
+
+}  // namespace
+
+// Later calls start on the GPU and never end, as when a link has failed.
+extern "C" void simulatedBreakTransport() { broken = true; }
+
+ncclResult_t ncclGroupStart() {
+  ++depth;
+  return ncclSuccess;
+}
+
+ncclResult_t ncclGroupEnd() {
+  if (--depth > 0 || grouped.empty()) return ncclSuccess;
+  Communicator& first = *grouped.begin()->second.front().communicator;
+  return first.Run([by_stream = std::exchange(grouped, {})] {
+    for (const auto& [stream, calls] : by_stream) Launch(*stream, calls);
+    return ncclSuccess;
+  });
+}
+
+ncclResult_t ncclAllReduce(const void* in, void* out, size_t count, ncclDataType_t type,
+                           ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclAllReduce), in, out, count, type, op);
+}
+
+ncclResult_t ncclReduceScatter(const void* in, void* out, size_t count, ncclDataType_t type,
+                               ncclRedOp_t op, ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclReduceScatter), in, out, count, type, op);
+}
+
+ncclResult_t ncclReduce(const void* in, void* out, size_t count, ncclDataType_t type,
+                        ncclRedOp_t op, int root, ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclReduce), in, out, count, type, op, root);
+}
+
+ncclResult_t ncclAllGather(const void* in, void* out, size_t count, ncclDataType_t type,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclAllGather), in, out, count, type);
+}
+
+ncclResult_t ncclAlltoAll(const void* in, void* out, size_t count, ncclDataType_t type,
+                          ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclAlltoAll), in, out, count, type);
+}
+
+ncclResult_t ncclBroadcast(const void* in, void* out, size_t count, ncclDataType_t type, int root,
+                           ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclBroadcast), in, out, count, type, root);
+}
+
+ncclResult_t ncclGather(const void* in, void* out, size_t count, ncclDataType_t type, int root,
+                        ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclGather), in, out, count, type, root);
+}
+
+ncclResult_t ncclScatter(const void* in, void* out, size_t count, ncclDataType_t type, int root,
+                         ncclComm_t comm, cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclScatter), in, out, count, type, root);
+}
+
+ncclResult_t ncclBcast(void* data, size_t count, ncclDataType_t type, int root, ncclComm_t comm,
+                       cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclBroadcast), data, data, count, type, root);
+}
+
+ncclResult_t ncclSend(const void* in, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclSend), in, count, type, peer);
+}
+
+ncclResult_t ncclRecv(void* out, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
+                      cudaStream_t stream) {
+  return Queue(comm, stream, HOST(ncclRecv), out, count, type, peer);
+}
