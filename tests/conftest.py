@@ -5,8 +5,9 @@ import subprocess
 import pytest
 
 from tests.harness import PREFIX, ROOT, Shell
+from tools.dev import simulated_gpu
 from tools.dev.bazel import TRIPLE, include_folders
-from tools.dev.environments import environment, pypi_environment
+from tools.dev.environments import environment
 
 
 @pytest.fixture
@@ -41,17 +42,35 @@ def program(tmp_path_factory):
 
 
 @pytest.fixture
+def gpu_program(program):
+    """The same, with the simulated GPU in place of the host transport."""
+    folder = simulated_gpu.library_folder()
+    return lambda name: program(name, "-DON_GPU", folder / "libcuda.so.1", f"-Wl,-rpath,{folder}", "-lrankwatch")
+
+
+def python_named(name, shell):
+    """An environment of tools/env, or a release of PyTorch on NCCL, which the shell's jobs then use."""
+    on_nccl = {"nccl-2.16": "pypi", "nccl-2.13": "pypi-2.13"}
+    if name in on_nccl:
+        shell.env["JOB_BACKEND"] = "nccl"
+        return simulated_gpu.python(on_nccl[name])
+    return environment(name) / "bin/python"
+
+
+def python_fixture(*names):
+    return pytest.fixture(params=names)(lambda request, shell: python_named(request.param, shell))
+
+
+@pytest.fixture
 def python():
     """With conda-forge's newest PyTorch, and the frameworks."""
     return environment("torch") / "bin/python"
 
 
-@pytest.fixture(params=["pypi", "torch-2.4"])
-def dispatcher_python(request):
-    """Both ends of the releases that the hook sees in full."""
-    return (pypi_environment() if request.param == "pypi" else environment(request.param)) / "bin/python"
-
-
-@pytest.fixture(params=["torch", "torch-2.4", "torch-1.13"])
-def any_python(request):
-    return environment(request.param) / "bin/python"
+each_backend = python_fixture("torch", "nccl-2.16")
+# Both ends of the releases that the hook sees in full.
+dispatcher_python = python_fixture("torch-2.4", "nccl-2.16")
+any_python = python_fixture("torch", "torch-2.4", "torch-1.13", "nccl-2.16")
+gpu_python = python_fixture("nccl-2.16")
+# PyTorch's rewritten NCCL backend, and the one before it.
+each_gpu_python = python_fixture("nccl-2.16", "nccl-2.13")

@@ -15,7 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PREFIX = Path(os.environ["TEST_PREFIX"])
 STOPPED = 86
-LIMIT_SECONDS = 240
+LIMIT_SECONDS = int(os.environ.get("TEST_LIMIT_SECONDS", "240"))
 
 
 def wait_until(condition, what):

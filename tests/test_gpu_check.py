@@ -1,4 +1,4 @@
-"""The GPU check's archive, in its CPU mode and with PyPI's PyTorch."""
+"""The GPU check's archive, with PyPI's PyTorch: on the simulated GPU, or else in its CPU mode."""
 
 import tarfile
 
@@ -16,21 +16,31 @@ def check(tmp_path_factory):
     assert made.stat().st_size < 50e6
     with tarfile.open(made) as archive:
         archive.extractall(folder, filter="tar")
-    return [pypi_environment() / "bin/python", folder / archives.BUNDLE / "check", "--cpu", "--out=out"]
+    return [folder / archives.BUNDLE / "check", "--out=out"]
 
 
 def outcomes(shell):
     return [tuple(line.split()[:2]) for line in (shell.folder / "out/log").read_text().splitlines()]
 
 
+# These run the trainer's own kernels, which the simulated GPU cannot, or only measure.
+ON_CPU = ["versions", "kernels", "accuracy", "demo", "nccl-call-ns", "torch-call-us", "ddp-step-us", "trainer-speed"]
+
+
 # One at a time, since this machine is also busy with other tests.
-@pytest.mark.parametrize("name", CHECKS)
-def test_check_passes_or_needs_a_gpu(shell, check, name):
-    result = shell.run(*check, "--only", name, PATH="/usr/bin:/bin")
-    expected = "SKIP" if name in ("endless-kernel", "graph-capture") else "PASS"
-    assert (outcomes(shell), result.status) == ([(expected, name)], 0), result.stdout
+@pytest.mark.parametrize("name", ON_CPU)
+def test_check_passes_on_the_cpu(shell, check, name):
+    result = shell.run(pypi_environment() / "bin/python", *check, "--cpu", "--only", name, PATH="/usr/bin:/bin")
+    assert (outcomes(shell), result.status) == ([("PASS", name)], 0), result.stdout
 
 
-def test_goes_on_past_a_failure(shell, check):
-    result = shell.run(*check, "--only", "demo", "kernels", RANKWATCH_STOP_ON="nonsense")
-    assert (outcomes(shell), result.status) == ([("FAIL", "demo"), ("PASS", "kernels")], 1)
+@pytest.mark.parametrize("name", [name for name in CHECKS if name not in ON_CPU])
+def test_check_passes_on_the_simulated_gpu(shell, gpu_python, check, name):
+    result = shell.run(gpu_python, *check, "--only", name, PATH="/usr/bin:/bin")
+    assert (outcomes(shell), result.status) == ([("PASS", name)], 0), result.stdout
+
+
+def test_goes_on_past_a_failure_and_skips_what_needs_a_gpu(shell, check):
+    only = ["--cpu", "--only", "demo", "kernels", "held-stream"]
+    result = shell.run(pypi_environment() / "bin/python", *check, *only, RANKWATCH_STOP_ON="nonsense")
+    assert (outcomes(shell), result.status) == ([("FAIL", "demo"), ("PASS", "kernels"), ("SKIP", "held-stream")], 1)

@@ -52,6 +52,20 @@ def test_readme_commands_work_in_order_and_give_its_report(shell):
     assert "loss_bbox" in (shell.folder / "report/report.html").read_text()
 
 
+def test_readme_example_and_its_fix_on_nccl(shell, each_gpu_python):
+    def watch(name):
+        with_values = "import runpy, simulated_gpu_values, sys; runpy.run_path(sys.argv[1])"
+        torchrun = [each_gpu_python, "-m", "torch.distributed.run", "--nproc-per-node=2", "--no-python"]
+        command = [*torchrun, each_gpu_python, "-c", with_values, ROOT / "examples" / name]
+        return shell.watch(*command, PET_MASTER_PORT=free_port(), PYTHONPATH=ROOT / "examples")
+
+    result = watch("missing_loss_keys.py")
+    assert result.error("KEY_MISMATCH", [1])["culprit_locations"][0]["gpu"] == 1
+    first_line, *lines = re.search(r"```\n(error: .*?)```", README, re.DOTALL)[1].splitlines()
+    assert [line for line in [first_line, *lines[9:13], *lines[15:]] if line not in result.text] == []
+    assert watch("missing_loss_keys_fixed.py").healthy() > 20
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_page_is_listed_and_its_links_lead_somewhere(page):
     assert page.parent == ROOT or f"](docs/{page.name})" in README

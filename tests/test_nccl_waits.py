@@ -15,16 +15,6 @@ SOON = ["--stall-after=0.5s"]
 TIMEOUT = [*SOON, "--timeout=1s"]
 
 
-@pytest.fixture
-def on_fake_gpu(shell, program):
-    driver = program("fake_cuda", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1")
-
-    def watch(*ranks, flags=TIMEOUT, **env):
-        return shell.watch(program("scripted"), *ranks, flags=flags, LD_PRELOAD=driver, RELEASE="never", **env)
-
-    return watch
-
-
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations(COLLECTIVES, 2)))
 def test_every_pair_of_collectives_swapped_or_skipped(shell, program, first, second):
     usual = f"{first} {second}"
@@ -137,34 +127,6 @@ def test_job_in_which_nothing_moves(shell, program):
     assert (finding["resolved"], [stack["ranks"] for stack in finding["stacks"]]) == (True, [[0, 1, 2]])
 
 
-def test_call_that_never_finishes_on_the_gpu(on_fake_gpu):
-    result = on_fake_gpu(*["all_reduce gpu_hangs_after:1 all_gather all_reduce wait"] * 2)
-    advice = result.error("STUCK_COLLECTIVE", [])["advice"]
-    assert "#2 all_gather" in result.text
-    assert all(word in advice for word in ("P2P", "ACS", "IOMMU", "/dev/shm", "IFNAME"))
-
-
-def test_rank_whose_gpu_has_not_reached_the_call_is_the_culprit(on_fake_gpu):
-    result = on_fake_gpu(*(f"gpu_hangs_after:{events} all_reduce wait" for events in (1, 0, 1)))
-    assert "for the GPU of rank 1" in result.error("STALL", [1])["summary"]
-
-
-def test_events_can_be_turned_off_and_are_kept_out_of_a_capture(on_fake_gpu):
-    calls = "all_reduce capture:1 all_reduce capture:0 many:3000"
-    assert on_fake_gpu(calls, calls, flags=[]).healthy() == 3002
-    calls = "gpu_hangs_after:1 all_reduce wait"
-    on_fake_gpu(calls, calls, flags=[*TIMEOUT, "--gpu-events=off", "--stop-on=NO_PROGRESS"]).error("NO_PROGRESS", [])
-
-
-def test_no_event_goes_on_the_default_stream_of_another_device(on_fake_gpu):
-    calls = "all_reduce device:1 all_reduce"
-    assert on_fake_gpu(calls, calls, flags=[]).healthy() == 2
-
-
-def test_two_ranks_on_one_gpu(on_fake_gpu):
-    on_fake_gpu("all_reduce", "all_reduce", flags=[], ONE_GPU=1).warning("WRONG_DEVICE", [0, 1])
-
-
 def test_ras_is_asked_at_a_stop_if_it_is_the_jobs_own(shell, program):
     with socket.create_server(("127.0.0.1", 0)) as stranger:
         port = stranger.getsockname()[1]
@@ -174,6 +136,17 @@ def test_ras_is_asked_at_a_stop_if_it_is_the_jobs_own(shell, program):
         with pytest.raises(BlockingIOError):
             stranger.accept()
     assert "asked for status" in shell.watch(program("scripted"), f"ras:{port} all_reduce", "wait", **options).text
+
+
+def test_ras_is_asked_when_its_listener_is_a_rank_of_another_agent(shell, program):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    job = {"RANK": 0, "WORLD_SIZE": 2, "MASTER_PORT": port, "RELEASE": "never", "NCCL_RAS_ADDR": f"localhost:{port}"}
+    peer = shell.start(program("scripted"), f"ras:{port} say wait", **job)
+    peer.wait_for("got here")
+    watched = ["rankwatch", "run", "--out=out", "--job=own", *TIMEOUT, "--", program("scripted"), "all_reduce", "wait"]
+    assert "asked for status" in shell.run(*watched, **job).text
+    assert shell.run(*watched, **{**job, "MASTER_PORT": 1}).report["ras"] == []
 
 
 def test_first_rank_with_nan_is_named_and_repeats_are_counted(shell, program):

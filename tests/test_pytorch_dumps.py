@@ -1,5 +1,7 @@
 """`rankwatch analyze` on dumps that PyTorch writes, of jobs that ran without rankwatch."""
 
+import re
+
 import pytest
 
 from tests.harness import ROOT, line_of
@@ -32,3 +34,19 @@ def test_absent_rank(analyze):
 def test_mismatch_in_rings_that_wrapped_at_different_points(analyze):
     for result in analyze("other_size", 4):
         result.error("SIZE_MISMATCH", [2])
+
+
+def analyze_on_nccl(shell, python, job):
+    made = shell.run(python, JOB, job, HOSTS_RUN_AHEAD=1)
+    assert made.status == 0, made.stderr
+    return [shell.run("rankwatch", "analyze", form, f"--out={form}-out") for form in ("pickles", "json")]
+
+
+def test_uneven_calls_that_have_finished(shell, each_gpu_python):
+    for result in analyze_on_nccl(shell, each_gpu_python, "uneven"):
+        assert (result.status, "found no mismatch" in result.stdout) == (0, True), result.stdout
+
+
+def test_pending_exchange_is_no_deadlock(shell, each_gpu_python):
+    for result in analyze_on_nccl(shell, each_gpu_python, "pending_exchange"):
+        assert re.findall(r"\[([A-Z_]+)\]", result.stdout) == ["STUCK_COLLECTIVE"], result.stdout

@@ -34,28 +34,28 @@ def test_head_without_gradients_is_named_before_the_update(shell, dispatcher_pyt
 @pytest.mark.parametrize(
     ("keys", "status", "severities"), [("on", 86, ["ERROR"]), ("warn", 0, ["WARNING"]), ("off", 0, [])]
 )
-def test_inference_can_be_turned_down(shell, python, keys, status, severities):
-    result = shell.watch(python, JOB, "swapped_keys", 3, flags=[f"--keys={keys}"])
+def test_inference_can_be_turned_down(shell, each_backend, keys, status, severities):
+    result = shell.watch(each_backend, JOB, "swapped_keys", 3, flags=[f"--keys={keys}"])
     assert (result.status, [finding["severity"] for finding in result.report["findings"]]) == (status, severities)
 
 
-def test_explicit_keys_steps_and_notes(shell, python):
-    result = shell.watch(python, JOB, "explicit_keys", flags=["--keys=off"])
+def test_explicit_keys_steps_and_notes(shell, each_backend):
+    result = shell.watch(each_backend, JOB, "explicit_keys", flags=["--keys=off"])
     finding = result.error("KEY_MISMATCH", [1])
     assert (finding["missing_keys"], finding["step"]) == (["box"], "2")
     assert 'noted: "empty batch image=7.jpg"' in result.text
     assert "finished" not in result.stdout
 
 
-def test_skipped_backward_is_traced_to_its_step(shell, python):
-    result = shell.watch(python, JOB, "skipped_backward", 3)
+def test_skipped_backward_is_traced_to_its_step(shell, each_backend):
+    result = shell.watch(each_backend, JOB, "skipped_backward", 3)
     result.error("OP_MISMATCH", [1])
     assert "At step 3, rank 1 ran a forward pass with no backward pass" in result.text
     assert line_of(JOB, "loss.backward()") in result.text
 
 
-def test_call_under_a_test_of_the_rank(shell, python):
-    result = shell.watch(python, JOB, "under_a_test_of_the_rank", 3)
+def test_call_under_a_test_of_the_rank(shell, each_backend):
+    result = shell.watch(each_backend, JOB, "under_a_test_of_the_rank", 3)
     result.error("OP_MISMATCH", [0])
     assert "under a test of the rank: if is_main_process:" in result.text
 

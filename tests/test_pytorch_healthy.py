@@ -53,16 +53,16 @@ def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
         ("two_independent_worlds", 0, 52),
     ],
 )
-def test_unusual_job_raises_no_alarm(shell, python, job, ranks, at_least):
-    assert shell.watch(python, ROOT / "tests/jobs/unusual.py", job, ranks).healthy() >= at_least
+def test_unusual_job_raises_no_alarm(shell, each_backend, job, ranks, at_least):
+    assert shell.watch(each_backend, ROOT / "tests/jobs/unusual.py", job, ranks).healthy() >= at_least
 
 
 def test_subclass_of_work_can_call_its_base(shell, python):
     assert shell.watch(python, JOB, "subclass_of_work").healthy() == 1
 
 
-def test_fsdp_is_seen_and_labelled(shell, python):
-    assert shell.watch(python, JOB, "fsdp").healthy() > 12
+def test_fsdp_is_seen_and_labelled(shell, each_backend):
+    assert shell.watch(each_backend, JOB, "fsdp").healthy() > 12
 
 
 def test_compiled_code_gets_the_same_graphs(shell, dispatcher_python):

@@ -24,14 +24,14 @@ def test_exception_is_the_cause_and_the_peers_errors_are_not(shell, any_python):
         ("stops_early", 0, line_of(JOB, "sys.exit()")),
     ],
 )
-def test_first_rank_to_go_is_named(shell, python, job, culprit, words):
-    result = shell.watch(python, JOB, job, 3)
+def test_first_rank_to_go_is_named(shell, each_backend, job, culprit, words):
+    result = shell.watch(each_backend, JOB, job, 3)
     result.error("RANK_EXITED", [culprit])
     assert words in result.text
 
 
-def test_exception_on_every_rank_is_shown_once_and_blames_none(shell, python):
-    result = shell.watch(python, JOB, "all_raise", 3)
+def test_exception_on_every_rank_is_shown_once_and_blames_none(shell, each_backend):
+    result = shell.watch(each_backend, JOB, "all_raise", 3)
     result.error("RANK_EXITED", [])
     assert result.text.count("ValueError: no data") == 1
 
@@ -74,8 +74,8 @@ def test_rank_that_never_comes_to_the_rendezvous(shell, python):
         ("skips_a_new_group", [0, 1], "dist.new_group([0, 1])"),
     ],
 )
-def test_deadlock(shell, python, job, culprits, code):
-    result = shell.watch(python, JOB, job)
+def test_deadlock(shell, each_backend, job, culprits, code):
+    result = shell.watch(each_backend, JOB, job)
     result.error("DEADLOCK", culprits)
     assert line_of(JOB, code) in result.text
 
@@ -94,8 +94,8 @@ def test_stacks_of_loader_workers_are_merged_and_need_no_ptrace(shell, program, 
     assert shell.processes() == []
 
 
-def test_process_that_cannot_answer_is_read_by_py_spy(shell, python):
-    result = shell.watch(python, JOB, "cannot_answer", flags=TIMEOUT)
+def test_process_that_cannot_answer_is_read_by_py_spy(shell, each_backend):
+    result = shell.watch(each_backend, JOB, "cannot_answer", flags=TIMEOUT)
     result.error("STALL", [1])
     assert "in hold_the_gil" in result.text
     assert "in pause" in result.text
@@ -110,9 +110,9 @@ def test_one_process_stuck_in_its_first_forward_pass(shell, python):
 
 
 @pytest.mark.parametrize(("job", "part"), [("slow_loader", "loading"), ("slow_compute", "compute")])
-def test_straggler_and_where_its_time_goes(shell, python, job, part):
-    result = shell.watch(python, JOB, job)
-    assert result.warning("STRAGGLER", [1])["summary"].endswith(part)
+def test_straggler_and_where_its_time_goes(shell, each_backend, job, part):
+    result = shell.watch(each_backend, JOB, job)
+    assert result.warning("STRAGGLER", [1])["summary"].removesuffix(" on the host").endswith(part)
     assert result.report["times"][1][f"{part}_ms"] >= 150
 
 

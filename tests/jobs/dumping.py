@@ -21,7 +21,13 @@ def train(rank):
 def dump_and_die(rank):
     """Nobody dies before all have dumped, since that would end the calls that wait for it."""
     recorder = torch._C._distributed_c10d
-    for folder, content in [("pickles", recorder._dump_fr_trace()), ("json", recorder._dump_fr_trace_json())]:
+    if ranks.BACKEND == "gloo":
+        dumps = recorder._dump_fr_trace(), recorder._dump_fr_trace_json()
+    elif hasattr(recorder, "ProcessGroupNCCL2"):
+        dumps = recorder._dump_fr_trace(backend="nccl2"), recorder._dump_fr_trace_json(backend="nccl2")
+    else:
+        dumps = recorder._dump_nccl_trace(), recorder._dump_nccl_trace_json()
+    for folder, content in zip(("pickles", "json"), dumps):
         Path(folder).mkdir(exist_ok=True)
         Path(folder, f"dump_{rank}").write_bytes(content)
     Path(f"done{rank}").touch()
@@ -50,6 +56,26 @@ def other_size(rank):
         dist.barrier(async_op=True)
         dist.barrier(async_op=True)
         dist.all_reduce(torch.ones(5 if rank == 2 else 7), async_op=True)
+    dump_and_die(rank)
+
+
+def uneven(rank):
+    train(rank)
+    dist.all_gather([torch.ones(2), torch.ones(5)], torch.ones(5 if rank else 2))
+    dist.reduce_scatter(torch.ones(5 if rank else 2), [torch.ones(2), torch.ones(5)])
+    dist.all_to_all_single(torch.ones(2 + 2 * rank), torch.ones(3), [1 + rank] * 2, [1, 2])
+    dist.barrier()
+    dump_and_die(rank)
+
+
+def pending_exchange(rank):
+    """Correct, and only kept waiting by the GPUs."""
+    dist.barrier()
+    for held in (False, True):
+        value = torch.ones(4)
+        if held:
+            torch.cuda._sleep(10**12)
+        dist.batch_isend_irecv([dist.P2POp(dist.irecv, value, 1 - rank), dist.P2POp(dist.isend, value, 1 - rank)])
     dump_and_die(rank)
 
 

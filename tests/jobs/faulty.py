@@ -115,7 +115,7 @@ def wrong_root_in_a_subgroup(rank):
 
 
 def wrong_members(rank):
-    dist.new_group([0, 1] if rank != 2 else [1, 2])
+    dist.all_reduce(torch.ones(1), group=dist.new_group([0, 1] if rank != 2 else [1, 2]))
 
 
 def wrong_splits(rank):

@@ -40,11 +40,11 @@ def every_call(rank):
     dist.gather(one, [one.clone(), one.clone()] if rank == 0 else None, 0)
     dist.scatter(one, [one.clone(), one.clone()] if rank == 1 else None, 1)
     dist.all_to_all_single(torch.ones(2 + 2 * rank), torch.ones(3), [1 + rank] * 2, [1, 2])
-    dist.monitored_barrier()
+    dist.monitored_barrier() if ranks.BACKEND == "gloo" else dist.barrier()
     dist.all_gather_object([None, None], "x" * rank)
     dist.broadcast_object_list([rank], 0)
     dist.all_reduce(torch.ones(1, dtype=torch.complex64))
-    dist.all_reduce(torch.eye(2).to_sparse())
+    dist.all_reduce(torch.eye(2).to_sparse() if ranks.BACKEND == "gloo" else torch.eye(2))
     with torch.inference_mode():
         dist.all_reduce(torch.ones(1))
 
@@ -72,7 +72,7 @@ def ddp(rank):
             model.module[0](torch.randn(4, 8)).mean().backward()
     with model.join():
         train(model, 2 + rank)
-    loader = torch.utils.data.DataLoader(torch.randn(4, 8), batch_size=2, num_workers=1)
+    loader = torch.utils.data.DataLoader(torch.randn(4, 8, device="cpu"), batch_size=2, num_workers=1)
     for batch in loader:
         model(batch).mean().backward()
 
@@ -88,7 +88,7 @@ def fsdp(rank):
         keys.add(named.key),
         record(member, signature, named, *rest),
     )[1]
-    model, mesh = network(), init_device_mesh("cpu", (2,))
+    model, mesh = network(), init_device_mesh(torch.ones(0).device.type, (2,))
     for module in (model[0], model):
         fully_shard(module, mesh=mesh)
     train(model)

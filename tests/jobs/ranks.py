@@ -1,4 +1,8 @@
-"""Starts the ranks of a test job by forking, which imports torch once instead of once per rank."""
+"""Starts the ranks of a test job by forking, which imports torch once instead of once per rank.
+
+With JOB_BACKEND=nccl they use the simulated GPU. Its operators then compute right values, unless HOSTS_RUN_AHEAD is
+set. With JOB_EAGER, init_process_group is given the device.
+"""
 
 import os
 import sys
@@ -8,12 +12,19 @@ import torch
 import torch.distributed as dist
 
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+BACKEND = os.environ.get("JOB_BACKEND", "gloo")
+if BACKEND == "nccl" and "HOSTS_RUN_AHEAD" not in os.environ:
+    import simulated_gpu_values  # noqa: F401
 
 
 def _rank_main(rank, size, folder, body):
     torch.set_num_threads(1)
     torch.manual_seed(rank)
-    dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=size)
+    options = {"device_id": torch.device("cuda", rank)} if "JOB_EAGER" in os.environ else {}
+    if BACKEND == "nccl":
+        torch.cuda.set_device(rank)
+        torch.set_default_device("cuda")
+    dist.init_process_group(BACKEND, init_method=f"file://{folder}/store", rank=rank, world_size=size, **options)
     body(rank)
     dist.barrier()
     dist.destroy_process_group()

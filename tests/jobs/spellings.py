@@ -277,7 +277,7 @@ def under_conditions(d):
             continue
         with torch.no_grad():
             if dist.is_available() and dist.is_initialized():
-                total = value.mean().to("cpu")
+                total = value.mean().to(value.device)
                 torch.distributed.all_reduce(tensor=total)
                 d[name] = total
 

@@ -27,7 +27,7 @@ def async_save(rank):
 
     model = DistributedDataParallel(network())
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
-    group, saving = dist.new_group(), None
+    group, saving = dist.new_group(backend="gloo"), None
     for number in range(12):
         step(model, optimizer)
         if number % 4 == 0:
@@ -42,7 +42,7 @@ def pipelining(rank):
     from torch.distributed import pipelining as pipes
 
     def stage(index, count):
-        return pipes.PipelineStage(nn.Linear(8, 8), index, count, torch.device("cpu"))
+        return pipes.PipelineStage(nn.Linear(8, 8), index, count, torch.ones(0).device)
 
     loss = nn.functional.mse_loss
     for make in (

@@ -2,6 +2,7 @@
 
 import ctypes
 import datetime
+import importlib
 import multiprocessing
 import os
 import signal
@@ -72,7 +73,8 @@ def times_out(rank):
 
 
 def groups_in_another_order(rank):
-    from tqdm import tqdm
+    # Its thread could make no call. PyTorch from PyPI comes without it.
+    tqdm = importlib.import_module("tqdm").tqdm if ranks.BACKEND == "gloo" else lambda steps, file: steps
 
     groups = [dist.new_group(), dist.new_group()]
     for step in tqdm(range(3), file=sys.stdout):

@@ -5,7 +5,6 @@
 #define TESTS_PROGRAMS_BEHAVIOURS_H_
 
 #include <arpa/inet.h>
-#include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
@@ -80,11 +79,6 @@ static void* ServeRas(void* port) {
     if (read(client, command, sizeof command - 1) > 0) dprintf(client, "asked for %s", command);
   }
   return NULL;
-}
-
-/* Calls a function of fake_cuda.c. */
-static void TellFakeGpu(const char* name, int number) {
-  ((void (*)(int))dlsym(dlopen("libcuda.so.1", RTLD_LAZY), name))(number);
 }
 
 #endif /* TESTS_PROGRAMS_BEHAVIOURS_H_ */

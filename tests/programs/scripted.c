@@ -1,13 +1,14 @@
 /* A plain NCCL program with one rank per argument. An argument lists that rank's calls, each as
  * NAME[:COUNT[:TYPE[:REDUCTION[:ROOT_OR_PEER]]]] in NCCL's numbers. "(" and ")" make a group, "say"
- * prints a line, and the other words are below. A rank that starts with "late" waits before it
- * joins.
+ * prints a line, and the other words are below and in gpu_words.h. A rank that starts with "late"
+ * waits before it joins.
  */
 
 #include <math.h>
 #include <string.h>
 
 #include "behaviours.h"
+#include "gpu_words.h"
 #include "ranks.h"
 
 /* Of NCCL 2.32. */
@@ -29,26 +30,25 @@ static void Call(const char* word, int rank) {
   const ncclDataType_t type = (ncclDataType_t)numbers[1];
   const ncclRedOp_t op = (ncclRedOp_t)numbers[2];
   const int peer = numbers[3];
-#define IS(name) (strcspn(word, ":") == strlen(name) && strncmp(word, name, strlen(name)) == 0)
-  if (IS("all_reduce")) MUST(ncclAllReduce(in, out, n, type, op, comm, NULL));
+  if (IS("all_reduce")) MUST(ncclAllReduce(in, out, n, type, op, comm, stream));
   if (IS("configured")) MUST(ncclAllReduceConfig(in, out, n, type, op, comm, NULL, NULL));
-  if (IS("reduce")) MUST(ncclReduce(in, out, n, type, op, peer, comm, NULL));
-  if (IS("reduce_scatter")) MUST(ncclReduceScatter(in, out, n, type, op, comm, NULL));
-  if (IS("broadcast")) MUST(ncclBroadcast(in, out, n, type, peer, comm, NULL));
-  if (IS("bcast")) MUST(ncclBcast(out, n, type, peer, comm, NULL));
-  if (IS("all_gather")) MUST(ncclAllGather(in, out, n, type, comm, NULL));
-  if (IS("all_to_all")) MUST(ncclAlltoAll(in, out, n, type, comm, NULL));
-  if (IS("gather")) MUST(ncclGather(in, out, n, type, peer, comm, NULL));
-  if (IS("scatter")) MUST(ncclScatter(in, out, n, type, peer, comm, NULL));
-  if (IS("send")) MUST(ncclSend(in, n, type, peer, comm, NULL));
-  if (IS("recv")) MUST(ncclRecv(out, n, type, peer, comm, NULL));
+  if (IS("reduce")) MUST(ncclReduce(in, out, n, type, op, peer, comm, stream));
+  if (IS("reduce_scatter")) MUST(ncclReduceScatter(in, out, n, type, op, comm, stream));
+  if (IS("broadcast")) MUST(ncclBroadcast(in, out, n, type, peer, comm, stream));
+  if (IS("bcast")) MUST(ncclBcast(out, n, type, peer, comm, stream));
+  if (IS("all_gather")) MUST(ncclAllGather(in, out, n, type, comm, stream));
+  if (IS("all_to_all")) MUST(ncclAlltoAll(in, out, n, type, comm, stream));
+  if (IS("gather")) MUST(ncclGather(in, out, n, type, peer, comm, stream));
+  if (IS("scatter")) MUST(ncclScatter(in, out, n, type, peer, comm, stream));
+  if (IS("send")) MUST(ncclSend(in, n, type, peer, comm, stream));
+  if (IS("recv")) MUST(ncclRecv(out, n, type, peer, comm, stream));
   if (IS("refused") && ncclBcast(out, n, type, -1, comm, NULL) != ncclInvalidArgument) exit(4);
   if (IS("(")) MUST(ncclGroupStart());
   if (IS(")")) MUST(ncclGroupEnd());
   if (IS(")simulate")) MUST(ncclGroupSimulateEnd(NULL));
   if (IS("say")) printf("rank %d got here\n", rank);
   for (size_t i = 0; IS("many") && i < n; ++i)
-    MUST(ncclAllReduce(in, out, 1, type, op, comm, NULL));
+    MUST(ncclAllReduce(in, out, 1, type, op, comm, stream));
   if (IS("nan")) *(float*)in = NAN;
 
   ncclComm_t old = comm;
@@ -69,15 +69,14 @@ static void Call(const char* word, int rank) {
   if (IS("pause")) pause();
   if (IS("signal")) raise(numbers[0]);
   if (IS("exit")) exit(numbers[0]);
-  if (IS("gpu_hangs_after")) TellFakeGpu("FakeHangAfter", numbers[0]);
-  if (IS("device")) TellFakeGpu("FakeSetDevice", numbers[0]);
-  if (IS("capture")) TellFakeGpu("FakeCapture", numbers[0]);
+  CallGpu(word, numbers[0], comm);
 }
 
 int main(int argc, char** argv) {
   ncclUniqueId id;
   const int rank = ForkRanks(argc - 1, &id);
   if (strncmp(argv[rank + 1], "late", 4) == 0) SleepUntilReleased();
+  ChooseGpu(rank);
   MUST(ncclCommInitRank(&comm, argc - 1, id, rank));
   for (char* word = strtok(argv[rank + 1], " "); word != NULL; word = strtok(NULL, " ")) {
     Call(word, rank);

@@ -39,7 +39,7 @@ void* HostFunction(const char* name) {
     Dl_info self = {};
     dladdr(reinterpret_cast<void*>(&HostFunction), &self);
     const auto path =
-        std::filesystem::canonical(self.dli_fname).replace_filename("libtransport.so");
+        std::filesystem::canonical(self.dli_fname).replace_filename("libnccl_host.so");
     return dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
   }();
   if (library == nullptr) std::abort();

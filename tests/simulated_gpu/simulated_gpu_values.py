@@ -30,9 +30,11 @@ def on_host(value):
         return value
     storage = value.untyped_storage()
     if value.numel() == 0:
-        return torch.empty(value.shape, dtype=value.dtype)
+        return torch.empty(value.shape, dtype=value.dtype, device="cpu")
     memory = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
-    return torch.empty(0, dtype=value.dtype).set_(memory, value.storage_offset(), value.shape, value.stride())
+    return torch.empty(0, dtype=value.dtype, device="cpu").set_(
+        memory, value.storage_offset(), value.shape, value.stride()
+    )
 
 
 def kernel(operator):
