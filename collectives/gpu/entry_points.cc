@@ -1,5 +1,11 @@
 // The functions of rankwatch.h and of the PyTorch hook that need CUDA.
 
+#include <cstdlib>
+#include <new>
+#include <span>
+
+#include "collectives/gpu/device_lane.h"
+#include "collectives/gpu/device_wait.h"
 #include "collectives/gpu/runtime_calls.h"
 #include "collectives/gpu/stream_gate.h"
 #include "collectives/recorder/recorder.h"
@@ -38,5 +44,21 @@ RANKWATCH_API void rankwatch_hook_hold_stream(void* stream, bool update) {
 }
 
 RANKWATCH_API void rankwatch_hook_await_held_streams() { gpu::AwaitHeldStreams(); }
+
+// Between these two, PyTorch ends the members' communicators, and waits for their calls first.
+RANKWATCH_API void* rankwatch_hook_begin_flush(const uint32_t* members, size_t count) {
+  void* memory = Session::Get() != nullptr ? std::malloc(sizeof(gpu::DeviceWait)) : nullptr;
+  if (memory == nullptr) return nullptr;
+  gpu::LaunchSet launches;
+  for (const uint32_t member : std::span(members, count)) {
+    launches.Add(gpu::DeviceLane::LaunchesOf(member));
+  }
+  return new (memory) gpu::DeviceWait(launches);
+}
+
+RANKWATCH_API void rankwatch_hook_end_flush(void* wait) {
+  if (wait != nullptr) static_cast<gpu::DeviceWait*>(wait)->~DeviceWait();
+  std::free(wait);
+}
 
 }  // extern "C"

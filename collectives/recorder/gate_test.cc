@@ -1,16 +1,19 @@
 #include "collectives/recorder/gate.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <cstdio>
 #include <cstdlib>
 #include <future>
 #include <memory>
+#include <thread>
 
 #include "collectives/journal/channel.h"
 #include "collectives/journal/reader.h"
 #include "collectives/recorder/recorder.h"
+#include "collectives/recorder/tickets.h"
 #include "gtest/gtest.h"
 
 namespace rankwatch::recorder {
@@ -86,17 +89,52 @@ TEST_F(GateTest, OpensWhenNobodyIsChecking) {
   EXPECT_FALSE(PassGate(*session_, kForeverNs));
 }
 
-TEST_F(GateTest, PausesForLongerAfterEachTimeout) {
+TEST_F(GateTest, StaysOpenOnlyWhileTheAgentIsSilent) {
   AllReduce();
   EXPECT_FALSE(PassGate(*session_, /*timeout_ns=*/1000));
-  session_->gate_paused_until_ns = 0;
-  const uint64_t before_ns = NowNs();
-  EXPECT_FALSE(PassGate(*session_, /*timeout_ns=*/1'000'000));
-  EXPECT_GE(session_->gate_paused_until_ns, before_ns + 13'000'000);
-
-  session_->gate_paused_until_ns = NowNs() + kForeverNs;
   EXPECT_FALSE(PassGate(*session_, kForeverNs));
-  EXPECT_EQ(session_->gate_timeouts, 2);
+
+  ++memory_.header.agent_beats;
+  for (char byte = 0; recv(bell_, &byte, 1, MSG_DONTWAIT) >= 0;) {
+  }
+  std::future<bool> passed = Hold();
+  agent_->SetVerified(member_, 2);
+  agent_->WakeGate();
+  EXPECT_TRUE(passed.get());
+}
+
+TEST_F(GateTest, NeverGivesUpOnAnAgentThatBeats) {
+  VerdictWait wait(*session_, /*timeout_ns=*/1000);
+  for (int turn = 0; turn < 100; ++turn) {
+    ++memory_.header.agent_beats;
+    ASSERT_TRUE(wait.Sleep(memory_.header.gate_epoch, /*news=*/false));
+  }
+  EXPECT_FALSE(wait.Sleep(memory_.header.gate_epoch, /*news=*/false));
+}
+
+TEST_F(GateTest, TicketsAreServedEachByItsOwnMarks) {
+  const auto tickets = std::make_unique<Tickets>();
+  EXPECT_FALSE(tickets->Issue(*session_, /*update=*/true));
+  AllReduce();
+  const Tickets::Ticket first = tickets->Issue(*session_, /*update=*/true).value();
+  AllReduce();
+  const Tickets::Ticket second = tickets->Issue(*session_, /*update=*/true).value();
+  const auto served = [&](Tickets::Ticket ticket) {
+    return tickets->word(ticket.index) == ticket.value;
+  };
+  auto serving = std::async(std::launch::async, [&] { tickets->Serve(*session_, kForeverNs); });
+
+  while (agent_->Awaited(member_) != 1) std::this_thread::yield();
+  EXPECT_FALSE(served(first));
+  agent_->SetVerified(member_, 1);
+  agent_->WakeGate();
+  while (agent_->Awaited(member_) != 2) std::this_thread::yield();
+  EXPECT_TRUE(served(first));
+  EXPECT_FALSE(served(second));
+
+  close(std::exchange(bell_, -1));
+  tickets->AwaitIssued();
+  EXPECT_TRUE(served(second));
 }
 
 TEST_F(GateTest, ClosedGateHoldsEvenAVerifiedRank) {

@@ -55,6 +55,17 @@ class FakeJob {
       return *this;
     }
 
+    Ranks& AfterCapture() {
+      after_capture_ = true;
+      return *this;
+    }
+    // From now on its calls run on a GPU, where no event follows them.
+    Ranks& UseGpu() {
+      return Each([&](int, proto::Event& event) {
+        event.mutable_device()->set_communicator(communicator_);
+      });
+    }
+
     Ranks& Call(const proto::Signature& signature, const Keys& key = {}, const Keys& keys = {}) {
       return Each([&](int rank, proto::Event& event) {
         proto::Call& call = *event.mutable_call();
@@ -71,6 +82,7 @@ class FakeJob {
         call.set_key(job_.Define(key));
         call.set_keys(job_.Define(keys));
         call.set_key_origin(origin_);
+        call.set_after_capture(after_capture_);
         call.set_step(job_.steps_[rank]);
       });
     }
@@ -147,6 +159,7 @@ class FakeJob {
     std::vector<int> ranks_;
     uint64_t communicator_ = kWorld;
     proto::Call::KeyOrigin origin_ = proto::Call::EXPLICIT;
+    bool after_capture_ = false;
   };
 
   explicit FakeJob(int ranks, Policy policy = {}) : analysis_(std::move(policy)), steps_(ranks) {
@@ -171,6 +184,13 @@ class FakeJob {
   }
 
   void Wait(absl::Duration time) { analysis_.Add(proto::Batch(), now_ += time); }
+
+  // Some rank's gate waits for the world's calls up to `sequence`.
+  void Await(uint64_t sequence) {
+    proto::Batch batch;
+    (*batch.mutable_awaited())[kWorld] = sequence;
+    analysis_.Add(batch, now_);
+  }
 
   // Lets time pass as an agent's heartbeats do. Each process that is asked shows one thread.
   void Run(absl::Duration time, bool answering = true) {

@@ -44,6 +44,15 @@ bool Precedes(const AwaitedCall& listed, const AwaitedCall& call, int rank) {
 // takes the call that was running with it too.
 const StandingWait* Ahead(const Life& life, const AwaitedCall& call, int rank) {
   const auto precedes = [&](const AwaitedCall& listed) { return Precedes(listed, call, rank); };
+  // PyTorch makes several launches of some calls, and the later ones are behind the first.
+  const auto is_it = [&](const AwaitedCall& listed) {
+    return precedes(listed) && listed.sequence() == call.sequence() && listed.tag() == call.tag();
+  };
+  const auto started = [&](const StandingWait& each) {
+    return each.wait.state() == proto::Wait::RUNNING && absl::c_any_of(each.wait.calls(), is_it);
+  };
+  if (!life.exit && absl::c_any_of(life.waits, started)) return nullptr;
+
   // A stream that has not reached the call may itself wait for another, which then lists it too.
   const StandingWait* found = nullptr;
   for (const StandingWait& standing : life.waits) {

@@ -54,7 +54,8 @@ class Capture {
 
   void Run(proto::Stacks& stacks) {
     const bool python = AddPython();
-    // Under the hook, calls come from Python's threads and from those that have made some before.
+    // Under the hook, calls come from Python's threads, autograd's, and those that have made some
+    // before.
     const bool hooked = python && target_.journal && target_.journal->python_question.listening;
     Unwinder unwinder(target_.pid);
     int unwound = 0;
@@ -63,7 +64,7 @@ class Capture {
       if (target_.in_child && !main) continue;
       thread.set_in_child(target_.in_child);
       if (!main && thread.python().empty() &&
-          (hooked ? !HasMadeCalls(thread.tid()) : thread.name() == "rankwatch")) {
+          (hooked ? !HasMadeCalls(thread.tid()) && !thread.name().starts_with("pt_autograd") : thread.name() == "rankwatch")) {
         thread.set_inert(true);
       } else if (++unwound <= kMaxUnwound) {
         AddNative(unwinder, thread);

@@ -140,6 +140,13 @@ bool Inert(const ThreadStack& thread, bool stack_is_complete,
   // futex(address, operation, value, timeout). A join waits on the id of the other thread.
   const bool waits_for_good =
       snapshot != nullptr && snapshot->system_call == SYS_futex && snapshot->arguments[3] == 0;
+  // On GPUs, PyTorch's backward passes run in threads of their own. One that is idle waits for the
+  // pass's caller, and the caller for it.
+  if (waits_for_good && absl::c_any_of(thread.native(), [](const proto::Site& frame) {
+        return frame.function().ends_with("ReadyQueue::pop");
+      })) {
+    return true;
+  }
   if (!thread.python().empty()) {
     const auto in_threading = [](const proto::Site& frame) {
       return frame.file().ends_with("/threading.py");

@@ -134,6 +134,11 @@ class Parser {
     if (fresh) known->second = Name::Parse(fields.name.text());
     const Name& name = known->second;
     const Block block = {GroupOf(fields, name), collective, fields.transfer.integer_or(0)};
+    // The rewritten backend does not show where a batch ends, so any run of transfers may be one.
+    const bool may_be_batched = name.rewritten && IsTransfer(name.operation) &&
+                                !dump_.entries.empty() &&
+                                dump_.forms[dump_.entries.back().form].group == block.group &&
+                                IsTransfer(dump_.forms[dump_.entries.back().form].operation);
 
     // A dump of only the active entries has gaps where calls have finished.
     const int64_t record = fields.record.integer_or(next_record_);
@@ -157,7 +162,10 @@ class Parser {
     form.group = block.group;
     form.site = frames_.SiteOf(fields.frames);
     block_calls_ = same_block ? block_calls_ + 1 : 1;
-    Add(std::move(form), same_block, fields,
+    if (name.rewritten && finished && !IsTransfer(name.operation)) {
+      finished_before_[block.group] = dump_.entries.size();
+    }
+    Add(std::move(form), same_block || may_be_batched, fields,
         {.time_ns = fields.time.integer_or(0),
          .duration_ms = fields.duration.type == Value::kReal
                             ? static_cast<float>(std::clamp(fields.duration.real, 0.0, 1e12))
@@ -239,6 +247,11 @@ class Parser {
   }
 
   void Finish() {
+    for (size_t i = 0; i < dump_.entries.size(); ++i) {
+      const auto end = finished_before_.find(dump_.forms[dump_.entries[i].form].group);
+      if (end != finished_before_.end() && i < end->second)
+        dump_.entries[i].state = Entry::kFinished;
+    }
     for (size_t i = passed_; i < dump_.entries.size(); ++i) {
       if (dump_.entries[i].state == Entry::kFinished) passed_ = i + 1;
     }
@@ -263,6 +276,9 @@ class Parser {
   std::vector<Value> entry_frames_;
   absl::flat_hash_map<uint32_t, size_t> outdated_;  // A group's entries before this one.
   absl::flat_hash_set<uint32_t> gapless_;           // Groups with an entry since the last gap.
+  // A group's entries before this one. The rewritten backend learns late that a call has finished,
+  // but runs a group's calls in order.
+  absl::flat_hash_map<uint32_t, size_t> finished_before_;
   int64_t next_record_ = 0;
   Block block_;
   size_t block_start_ = 0, block_calls_ = 0;

@@ -1,5 +1,6 @@
 #include "watchdog/trace/flight/form.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 
@@ -56,9 +57,18 @@ Tensors Telling(proto::Operation operation, Tensors inputs, Tensors outputs,
     const std::span<const Value> tensors = document.Items(side.sizes);
     return Elements(tensors.first(!tensors.empty()), document);
   };
+  // Where each rank has a part of its own size, only the list of all the parts is alike.
+  const auto uneven = [&](Tensors parts, Tensors own) {
+    return document.Items(own.sizes).size() == 1 &&
+           std::ranges::any_of(document.Items(parts.sizes), [&](const Value& part) {
+             return Elements({&part, 1}, document) != first(parts);
+           });
+  };
   switch (operation) {
+    case proto::ALL_GATHER:
+      return uneven(outputs, inputs) ? outputs : inputs;
     case proto::REDUCE_SCATTER:
-      return outputs;
+      return uneven(inputs, outputs) ? inputs : outputs;
     case proto::RECV:
       return document.Items(outputs.sizes).empty() ? inputs : outputs;
     // Only the root has the larger side, and backends differ in which side that is.
@@ -74,7 +84,9 @@ Tensors Telling(proto::Operation operation, Tensors inputs, Tensors outputs,
 }  // namespace
 
 Name Name::Parse(std::string_view text) {
-  Name name = {.on_host = text.starts_with("gloo:"), .coalesced = text.ends_with("coalesced")};
+  Name name = {.on_host = text.starts_with("gloo:"),
+               .coalesced = text.ends_with("coalesced"),
+               .rewritten = text.starts_with("nccl2:")};
   const std::string words = absl::StrReplaceAll(absl::AsciiStrToLower(text), {{"_", ""}});
   for (const auto& [word, operation] : kOperations) {
     if (!absl::StrContains(words, word)) continue;

@@ -40,6 +40,7 @@ struct Name {
   int peer = -1;
   bool on_host = false;
   bool coalesced = false;
+  bool rewritten = false;  // Of the NCCL backend of PyTorch 2.16.
 };
 
 // An entry's lists of sizes and of types, with an item for each tensor.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import exits, recorder, routes
+from rankwatch._hook import exits, recorder, routes, stacks
 from rankwatch._hook.groups import Communicator
 from rankwatch._hook.guard import in_backward, never_compiled, not_watched
 from rankwatch._hook.recorder import ON_HOST, Keys, NoteKind, Operation, Origin, Signature, Wait
@@ -80,6 +80,8 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
 
     frames, route = routes.trace(frame)
     backward = in_backward()
+    if backward:
+        stacks.note_autograd_thread()
     site = training.backward_site if backward and not route.has_user_frame else route.site
     label = _labels.pending.take()
     handled = sys.exc_info()[1]

@@ -76,7 +76,7 @@ def install(on_first_group: Callable[[], None]) -> None:
     if hasattr(dist.ProcessGroup, "split_group"):
         dist.ProcessGroup.split_group = _splitting(dist.ProcessGroup.split_group)
     replace("init_process_group", _meeting(c10d.init_process_group))
-    replace("destroy_process_group", _ending(gate.after_held_streams(c10d.destroy_process_group)))
+    replace("destroy_process_group", _ending(_flushing(gate.after_held_streams(c10d.destroy_process_group))))
     if hasattr(c10d, "_abort_process_group"):
         replace("_abort_process_group", _ending(c10d._abort_process_group))
     for name in ("shrink_group", "_abort_process_group"):
@@ -137,6 +137,25 @@ def _regrouping(regroup: Callable[..., Any]) -> Callable[..., Any]:
         return regroup(*args, **kwargs)
 
     return regrouping
+
+
+def _begin_flush(process_group: Any) -> int | None:
+    """To destroy the world is to destroy every group."""
+    of_world = process_group is None or process_group is dist.group.WORLD
+    groups = [group for key, group in current.groups.items() if of_world or key == id(process_group)]
+    return recorder.begin_flush([each.member for group in groups for each in group.by_device.values() if each.nccl])
+
+
+def _flushing(destroy: Callable[..., Any]) -> Callable[..., Any]:
+    @stands_for(destroy)
+    def flushing(*args: Any, **kwargs: Any) -> Any:
+        wait = guarded(_begin_flush, args[0] if args else kwargs.get("group"))
+        try:
+            return destroy(*args, **kwargs)
+        finally:
+            recorder.end_flush(wait)
+
+    return flushing
 
 
 def _ending(end: Callable[..., Any]) -> Callable[..., Any]:

@@ -123,12 +123,14 @@ pass_gate = _function(_waiting, "hook_gate", None)
 before_update = _function(_waiting, "before_update", None)
 hold_stream = _function(_waiting, "hook_hold_stream", None, c_void_p, c_bool)
 await_held_streams = _function(_waiting, "hook_await_held_streams", None)
+end_flush = _function(_quick, "hook_end_flush", None, c_void_p)
 end_wait = _function(_quick, "hook_end_wait", None, c_int)
 current_step = _function(_quick, "hook_step", c_int64)
 record_mark = _function(_quick, "hook_mark", None, c_uint32)
 set_loading = _function(_quick, "loading", None, c_int)
 next_question = _function(_waiting, "hook_next_question", c_uint32)
 answer = _function(_quick, "hook_answer", None, c_uint32, c_char_p, c_size_t)
+_begin_flush = _function(_quick, "hook_begin_flush", c_void_p, c_char_p, c_size_t)
 _join = _function(_quick, "hook_join", c_uint32, c_uint64, c_int, c_int, c_char_p, c_size_t)
 _begin_wait = _function(_quick, "hook_begin_wait", None, c_uint32, c_uint8, c_uint64, c_int, c_int, c_uint64, c_bool)
 _non_finite = _function(_quick, "hook_non_finite", None, c_uint32, c_uint64, c_int64, c_uint64, c_uint64)
@@ -209,6 +211,12 @@ def record_non_finite(call: Wait, step: int, key: str | None) -> None:
 def begin_wait(call: Wait, certain: bool = True) -> None:
     """Unless it is `certain`, the thread may go on without the call, and the wait proves no deadlock."""
     _begin_wait(*call, certain)
+
+
+def begin_flush(members: Sequence[int]) -> int | None:
+    """The thread waits for the members' calls on their GPUs, until the result is given to `end_flush`."""
+    wait: int | None = _begin_flush(struct.pack(f"<{len(members)}I", *members), len(members))
+    return wait
 
 
 def join(communicator: int, rank: int, size: int, global_ranks: Sequence[int] = ()) -> int:

@@ -34,6 +34,7 @@ _PLUMBING_TOO = (
     "_compile.py",
     "overrides.py",
     "utils/_contextlib",
+    "utils/_device.py",
 )
 
 

@@ -17,6 +17,13 @@ from rankwatch._hook import recorder
 MAX_FRAMES = 128
 
 _answering_in: list[int] = []  # A forked child has no such thread.
+_autograd_threads: dict[int, int] = {}  # The kernel's ids of threads that `threading` does not know.
+os.register_at_fork(after_in_child=_autograd_threads.clear)
+
+
+def note_autograd_thread() -> None:
+    if threading.get_ident() not in _autograd_threads:
+        _autograd_threads[threading.get_ident()] = threading.get_native_id()
 
 
 def start() -> bool:
@@ -55,5 +62,6 @@ def _threads() -> list[dict[str, Any]]:
         ]
         # Before Python 3.12, a forked child's main thread keeps its parent's id.
         tid = os.getpid() if thread is threading.main_thread() else getattr(thread, "native_id", None)
-        found.append({"os_thread_id": tid or 0, "thread_name": thread.name if thread else "", "frames": frames})
+        tid = tid or _autograd_threads.get(ident, 0)
+        found.append({"os_thread_id": tid, "thread_name": thread.name if thread else "", "frames": frames})
     return found
