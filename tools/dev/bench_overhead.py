@@ -1,4 +1,4 @@
-"""What watching costs a job, on the CPU."""
+"""What watching costs a job, on the CPU and on the simulated GPU."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import time
 from pathlib import Path
 
 from tools.bench.costs import Costs
-from tools.bench.turns import require_all_checked, spread
-from tools.dev import bazel
+from tools.bench.turns import compare, require_all_checked, spread
+from tools.dev import bazel, simulated_gpu
 from tools.dev.bench_runs import PREFIX, megabytes, run, watch
-from tools.dev.environments import environment
+from tools.dev.environments import ROOT, environment
 
 ROUNDS = 5
 
@@ -31,6 +31,17 @@ def hook(folder: Path) -> None:
 def step(folder: Path) -> None:
     for ranks in (1, 2):
         _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 60).ddp_step_us(ranks))
+
+
+def run_ahead(folder: Path) -> None:
+    job = [str(simulated_gpu.python()), str(ROOT / "tools/bench/run_ahead_job.py")]
+    ways = {
+        "alone": job,
+        "default flags": [*watch(), *job],
+        "--check=async": [*watch("--check=async"), *job],
+        "gate on the host": ["env", "SIMULATED_GPU_NO_STREAM_WAITS=1", *watch(), *job],
+    }
+    _show("microseconds per step, with hosts that pause in turn", compare(ways, 2, ROUNDS, 3, folder))
 
 
 def beside_pytorch(folder: Path) -> None:

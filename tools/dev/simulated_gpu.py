@@ -33,7 +33,7 @@ def library_folder() -> Path:
     def fill(folder: Path) -> None:
         place(driver, folder)
         place(transport, folder)
-        renamed = (folder / transport.name).rename(folder / "libtransport.so")
+        renamed = (folder / transport.name).rename(folder / "libnccl_host.so")
         subprocess.run([environment("build") / "bin/patchelf", "--set-soname", renamed.name, renamed], check=True)
 
     sources = b"".join(path.read_bytes() for path in (driver, transport, VALUES, Path(__file__)))

@@ -14,6 +14,8 @@ from tools.dev import bazel
 from tools.dev.environments import ROOT, environment
 from tools.dev.install import install
 
+SLOW = ("test_pytorch", "test_gpu_check")
+
 
 def test(pytest_args: list[str]) -> int:
     """With arguments, runs only pytest, and passes them to it."""
@@ -27,10 +29,12 @@ def test(pytest_args: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix="rankwatch-test-") as scratch:
         prefix = Path(scratch, "prefix")
         install(prefix)
-        # Many tests spend their time waiting for a finding, so two halves run side by side.
-        halves = [pytest_args] if pytest_args else [["-k", "test_pytorch"], ["-k", "not test_pytorch"]]
-        with ThreadPoolExecutor() as pool:
-            runs = [pool.submit(_pytest, args, prefix, Path(scratch, str(i))) for i, args in enumerate(halves)]
+        # Each file is a run of its own. The slowest start first, so that none is left to run alone at the end.
+        files = sorted(ROOT.glob("tests/test_*.py"), key=lambda path: (not path.name.startswith(SLOW), path))
+        parts = [pytest_args] if pytest_args else [[str(path)] for path in files]
+        # Many tests spend their time waiting for a finding, so there is one more run than there are cores.
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0)) + 1) as pool:
+            runs = [pool.submit(_pytest, args, prefix, Path(scratch, str(i))) for i, args in enumerate(parts)]
         for run in runs:
             tally += run.result()
 

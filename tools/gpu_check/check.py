@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks rankwatch on a GPU, in under eight minutes. Run it with a Python that has PyTorch from pip.
+"""Checks rankwatch on a GPU, in under ten minutes. Run it with a Python that has PyTorch from pip.
 
 It writes a line for each check, and goes on past a failure.
 """
@@ -21,7 +21,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 from tools.gpu_check.checks import CHECKS, Check, NeedsGpu
 from tools.gpu_check.machine import Machine
 
-TOTAL_SECONDS = 460
+TOTAL_SECONDS = 560
 
 
 def _in_child(check: Check, machine: Machine, folder: Path) -> None:

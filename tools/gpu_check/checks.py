@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import json
 import shlex
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, NamedTuple, Sequence
 
 from tools.bench.costs import Costs
 from tools.bench.turns import require_all_checked
@@ -15,7 +17,7 @@ from tools.gpu_check.machine import BUNDLE, PREFIX, Machine
 
 STOPPED = 86
 TRAIN = str(PREFIX / "bin/rankwatch-train")
-PATIENCE = ["--stall-after=5s", "--timeout=10s"]
+PATIENCE = ["--stall-after=3s", "--timeout=8s"]
 
 
 class NeedsGpu(Exception):
@@ -32,21 +34,60 @@ def _expect(what: str, got: object, wanted: object) -> None:
         raise RuntimeError(f"{what}: {got!r}, and not {wanted!r}")
 
 
-def _watch(machine: Machine, command: list[str], status: int, *flags: str) -> Any:
-    """Runs two ranks of the command, and returns the report."""
+def _start(machine: Machine, command: list[str], *flags: str) -> subprocess.Popen[bytes]:
+    """Starts two ranks of the command. If the first fails, the second is ended, as by a launcher."""
     first, second = (shlex.join(["env", *machine.rank_variables(rank), *command]) for rank in range(2))
-    both = f"{first} & {second}; second=$?; wait $! && exit $second"
-    ended = subprocess.run([PREFIX / "bin/rankwatch", "run", "--out=out", *flags, "--", "sh", "-c", both], check=False)
-    _expect("exit status", ended.returncode, status)
+    both = f"{second} & {first} || {{ kill $!; exit 1; }}; wait $!"
+    return subprocess.Popen([PREFIX / "bin/rankwatch", "run", "--out=out", *flags, "--", "sh", "-c", both])
+
+
+def _watch(machine: Machine, command: list[str], status: int, *flags: str) -> Any:
+    """Returns the report."""
+    _expect("exit status", _start(machine, command, *flags).wait(), status)
     return json.loads(Path("out/report.json").read_text())
+
+
+def _files(*patterns: str) -> list[str]:
+    """Waits until both ranks have made one."""
+    while len(names := sorted(path.name for pattern in patterns for path in Path().glob(pattern))) < 2:
+        time.sleep(0.02)
+    return names
+
+
+def _held_stream(machine: Machine, then: signal.Signals) -> str:
+    agent = _start(machine, _torch_job(machine, "held-stream"))
+    _files("ready?")
+    agent.send_signal(signal.SIGSTOP)
+    Path("frozen").touch()
+    _expect("streams, while the hosts went on", _files("held?", "idle?"), ["held0", "held1"])
+    agent.send_signal(then)
+    _expect("weights", _files("weight*"), ["weight0=8.0", "weight1=8.0"])
+    _expect("exit status", agent.wait(), -signal.SIGKILL if then == signal.SIGKILL else 0)
+    return f"the streams were held and the hosts were not, until {then.name} to the agent"
+
+
+def _findings(report: Any) -> list[Any]:
+    # Ranks that share a card are warned of that, and hold each other up.
+    return [finding for finding in report["findings"] if finding["kind"] not in ("WRONG_DEVICE", "STRAGGLER")]
+
+
+def _graph_capture(machine: Machine) -> str:
+    _expect("findings", _findings(_watch(machine, _torch_job(machine, "graph-capture"), 0)), [])
+    return "the capture and its replays were left alone"
+
+
+def _slow_gpu(machine: Machine) -> str:
+    findings = _watch(machine, _torch_job(machine, "slow-gpu"), 0)["findings"]
+    summaries = [str(finding["summary"]) for finding in findings if finding["kind"] == "STRAGGLER"]
+    named = any(each.startswith("rank 1 ") and "compute on GPU" in each for each in summaries)
+    _expect(f"the GPU of rank 1 is named in {summaries}", named, True)
+    return summaries[-1]
 
 
 def _healthy(machine: Machine, command: list[str]) -> str:
     report = _watch(machine, command, 0)
     require_all_checked(Path("out"))
-    # Ranks that share a card are warned of that, and hold each other up.
-    kinds = {finding["kind"] for finding in report["findings"]} - {"WRONG_DEVICE", "STRAGGLER"}
-    _expect("findings", sorted(kinds), [])
+    _expect("findings", _findings(report), [])
     return f"{report['operations_checked']} calls checked"
 
 
@@ -67,6 +108,10 @@ def _on_gpu(check: Callable[[Machine], str]) -> Callable[[Machine], str]:
         return check(machine)
 
     return run
+
+
+def _finds(scenario: str, kind: str, words: str, *flags: str, variables: Sequence[str] = ()) -> Check:
+    return Check(_on_gpu(lambda m: _stopped(m, [*variables, *_torch_job(m, scenario)], kind, words, *flags)), 60)
 
 
 def _versions(machine: Machine) -> str:
@@ -115,6 +160,8 @@ def _nccl_job(machine: Machine) -> list[str]:
 
 
 CHECKS = {
+    "held-stream": Check(_on_gpu(lambda m: _held_stream(m, signal.SIGCONT)), 60),
+    "agent-killed": Check(_on_gpu(lambda m: _held_stream(m, signal.SIGKILL)), 60),
     "versions": Check(_versions, 30),
     "kernels": Check(_kernels, 30),
     "accuracy": Check(_accuracy, 60),
@@ -124,10 +171,17 @@ CHECKS = {
         lambda m: _stopped(m, _torch_job(m, "missing-key"), "KEY_MISMATCH", "rank 1 is missing the key loss_bbox"), 60
     ),
     "stall": Check(lambda m: _stopped(m, _torch_job(m, "stall"), "STALL", "for rank 1", *PATIENCE), 60),
-    "endless-kernel": Check(
-        _on_gpu(lambda m: _stopped(m, _torch_job(m, "endless-kernel"), "STALL", "the GPU of rank 1", *PATIENCE)), 60
-    ),
-    "graph-capture": Check(_on_gpu(lambda m: _healthy(m, _torch_job(m, "graph-capture"))), 60),
+    "endless-kernel": _finds("endless-kernel", "STALL", "the GPU of rank 1", *PATIENCE),
+    "host-cycle": _finds("host-cycle", "DEADLOCK", "wait for each other"),
+    "stream-cycle": _finds("stream-cycle", "DEADLOCK", "wait for each other"),
+    "batch": _finds("batch", "STALL", "for rank 1", *PATIENCE),
+    "split": _finds("split", "STALL", "for rank 1", *PATIENCE),
+    "no-events": _finds("stall", "STALL", "for rank 1", *PATIENCE, "--gpu-events=off"),
+    "non-blocking": _finds("stall", "STALL", "for rank 1", *PATIENCE, variables=["TORCH_NCCL_USE_COMM_NONBLOCKING=1"]),
+    "timeout": _finds("timeout", "STALL", "rank 0 gave up", variables=["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=100"]),
+    "slow-gpu": Check(_on_gpu(_slow_gpu), 60),
+    "idle-all-to-all": Check(_on_gpu(lambda m: _healthy(m, _torch_job(m, "idle-all-to-all"))), 60),
+    "graph-capture": Check(_on_gpu(_graph_capture), 60),
     "nccl-call-ns": Check(_timed(lambda costs, m: costs.nccl_call_ns(_nccl_job(m))), 40),
     "torch-call-us": Check(_timed(lambda costs, m: costs.torch_call_us(m.timed_ranks)), 120),
     "ddp-step-us": Check(_timed(lambda costs, m: costs.ddp_step_us(m.timed_ranks)), 120),
