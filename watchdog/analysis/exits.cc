@@ -320,7 +320,10 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
   Finding finding = NewFinding(Finding::RANK_EXITED, Finding::ERROR);
   std::set<Participant> causes = Causes(gone, waiting, failed);
   Edges gave_up = failed;
-  std::erase_if(gave_up, [](const Edge* edge) { return edge->need->missing.empty(); });
+  std::erase_if(gave_up, [](const Edge* edge) { return !edge->for_peer(); });
+  // The absent rank is no longer heard of once its launcher has left it behind, and is no less absent.
+  const bool blind = absl::c_any_of(failed, [](const Edge* edge) { return edge->need->blind; });
+  if (blind && episodes_.open() && episodes_.open()->kind() == Finding::STALL) return awaited;
   if (causes.empty() && !gave_up.empty()) {
     DescribeGivingUp(last_waits, gave_up, finding);
   } else {
@@ -334,7 +337,7 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
     const bool alike =
         causes.size() == gone.size() && std::ssize(gone) >= job_.processes.world_size();
     // What the ranks in sight followed may have been the end of one that is not.
-    if (!alike && (causes != followers || job_.all_in_sight())) {
+    if (!alike && (causes != followers || (job_.all_in_sight() && !blind))) {
       Blame(causes, job_.processes, finding);
     }
     waiting.empty() ? last_waits.Show(gave_up, finding) : graph.Show(waiting, finding);

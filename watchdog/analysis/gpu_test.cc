@@ -56,6 +56,20 @@ TEST(UnmetCall, MakesAnAbortedRankAVictim) {
   EXPECT_THAT(job.Findings(), ElementsAre(IsFinding(Finding::STALL, Finding::ERROR, 1)));
 }
 
+TEST(UnmetCall, LeavesTheVictimAVictimWhenTheAbsentRankOutlivesItsLauncher) {
+  FakeJob job(2);
+  job.All().UseGpu().AllReduce();
+  job.Rank(0).AllReduce();
+  job.Run(absl::Seconds(15));
+  job.Rank(0).Send(KilledBy(SIGABRT));
+  job.Run(absl::Milliseconds(100));
+  proto::Event released;
+  released.mutable_contact()->set_state(proto::Contact::RELEASED);
+  job.Rank(1).Send(released);
+  job.Run(absl::Seconds(1));
+  EXPECT_THAT(job.Findings(), ElementsAre(IsFinding(Finding::STALL, Finding::ERROR, 1)));
+}
+
 TEST(HeldGate, WaitsForAPeerThatTheJobWaitsForToo) {
   FakeJob job(2);
   job.All().UseGpu();
