@@ -47,8 +47,10 @@ def two_groups():
 
 def groups_in_another_order(rank):
     groups, value = two_groups()
-    # Autograd's thread has now made a call, and is idle.
-    torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(4, 1))(value).sum().backward()
+    # Autograd's thread makes a call, and is idle from then on.
+    weights = torch.ones(4, requires_grad=True)
+    weights.register_hook(lambda _: dist.all_reduce(value))
+    (weights * value).sum().backward()
     for step in range(4):
         for group in groups[:: -1 if (rank, step) == (1, 3) else 1]:
             dist.all_reduce(value, group=group, async_op=True).wait()  # in a cycle

@@ -29,6 +29,12 @@ def network():
     return nn.Sequential(nn.Linear(8, 9), nn.BatchNorm1d(9), nn.Linear(9, 1))
 
 
+def barrier_on_the_side(group):
+    """On one stream, two threads' calls could be queued in different orders on the ranks, and deadlock."""
+    with torch.cuda.stream(torch.cuda.Stream(dist.get_rank()) if ranks.BACKEND == "nccl" else None):
+        dist.barrier(group)
+
+
 def every_call(rank):
     """Twenty-two collectives with the final barrier, and three sends."""
     one, peer = torch.ones(2), 1 - rank
@@ -51,7 +57,7 @@ def every_call(rank):
     groups = [dist.new_group(), dist.new_group()]
     for work in [dist.all_reduce(torch.ones(1), group=group, async_op=True) for group in groups[:: 1 - 2 * rank]]:
         work.wait()
-    background = threading.Thread(target=dist.barrier, args=(groups[0],))
+    background = threading.Thread(target=barrier_on_the_side, args=(groups[0],))
     background.start()
     dist.barrier()
     background.join()

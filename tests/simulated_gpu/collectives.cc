@@ -40,13 +40,27 @@ void Launch(Stream& stream, const std::vector<Call>& calls) {
   // A graph's calls are not waited for when their communicator ends.
   const int counted = CaptureOf(stream) == nullptr;
   for (const Call& call : calls) call.communicator->unfinished += counted;
+  // NCCL runs a communicator's launches in order, whichever streams they are on.
+  std::map<Communicator*, int> turns;
+  for (const Call& call : calls) {
+    if (counted != 0 && !turns.contains(call.communicator)) {
+      turns[call.communicator] = call.communicator->launched++;
+    }
+  }
   stream.Submit([=, hangs = broken.load()] {
+    for (const auto& [communicator, turn] : turns) {
+      for (int now = 0; (now = communicator->turn) != turn;) communicator->turn.wait(now);
+    }
     if (hangs) pause();
     HOST(ncclGroupStart)();
     for (const Call& call : calls) {
       if (!call.communicator->aborted) call.run();
     }
     HOST(ncclGroupEnd)();
+    for (const auto& [communicator, turn] : turns) {
+      communicator->turn = turn + 1;
+      communicator->turn.notify_all();
+    }
     for (const Call& call : calls) {
       call.communicator->unfinished -= counted;
       call.communicator->unfinished.notify_all();

@@ -28,6 +28,7 @@ struct Communicator {
   std::atomic<ncclResult_t> state = ncclSuccess;
   std::atomic<bool> aborted = false;
   std::atomic<int> unfinished = 0;  // Calls that are queued on streams.
+  std::atomic<int> launched = 0, turn = 0;
 };
 
 }  // namespace rankwatch::simulated
