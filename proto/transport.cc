@@ -22,6 +22,9 @@ std::shared_ptr<grpc::Channel> Connect(const std::string& target, const Credenti
   arguments.SetInt(GRPC_ARG_MIN_RECONNECT_BACKOFF_MS, kKeepaliveMs / 2);
   arguments.SetMaxReceiveMessageSize(-1);
   const bool tls = !credentials.authority.empty() || !credentials.certificate.empty();
+  if (tls && !credentials.server_name.empty()) {
+    arguments.SetSslTargetNameOverride(credentials.server_name);
+  }
   return grpc::CreateCustomChannel(
       target,
       tls ? grpc::SslCredentials(

@@ -19,11 +19,12 @@ inline constexpr int kWindowBytes = 256 << 10;
 // A client pings a connection that has been silent this long, and gives up after as long again.
 inline constexpr int kKeepaliveMs = 10'000;
 
-// Each may be empty. All but the token are in PEM, and any of them turns TLS on.
+// Each may be empty. The middle three are in PEM, and any of them turns TLS on.
 struct Credentials {
   std::string token;
   std::string authority;  // That has signed the other end's certificate.
   std::string certificate, private_key;
+  std::string server_name;  // That its certificate has, if that is not its host's.
 };
 
 // A connection of its own to a coordinator, made on first use.

@@ -234,7 +234,8 @@ struct Call {
   uint8_t discarded;
   uint8_t dimensions;  // Zero if the shape is unknown.
   uint8_t keys_remembered;
-  uint8_t after_capture;
+  uint8_t after_capture : 1;
+  uint8_t at_most : 1;
   uint32_t shape[4];
 };
 

@@ -60,18 +60,21 @@ void Analysis::Add(const proto::Batch& batch, absl::Time now) {
   if (now >= next_tick_) Tick(now);
 }
 
-void Analysis::CheckLimits() {
-  const Policy& policy = job_.policy;
+int64_t Analysis::bytes() const {
   const auto processes = std::max({job_.lives.size(), job_.processes.size(), memberships_.size()});
   const auto entries = communicators_.size() + groups_.size() + aliases_.size();
+  return tally_.bytes + static_cast<int64_t>(processes * kProcessBytes + entries * kEntryBytes +
+                                             job_.definitions.bytes());
+}
+
+void Analysis::CheckLimits() {
+  const Policy& policy = job_.policy;
   const auto definition_bytes = static_cast<int64_t>(job_.definitions.bytes());
   if (definition_bytes > policy.max_definition_bytes) {
     limits_ = absl::ResourceExhaustedError(
         absl::StrCat("the job's keys and call sites take more than the limit of ",
                      policy.max_definition_bytes >> 20, " MB"));
-  } else if (tally_.bytes +
-                 static_cast<int64_t>(processes * kProcessBytes + entries * kEntryBytes) >
-             policy.max_bytes) {
+  } else if (bytes() - definition_bytes > policy.max_bytes) {
     limits_ = absl::ResourceExhaustedError(
         absl::StrCat("the job's ranks and unverified calls take more than the limit of ",
                      policy.max_bytes >> 20, " MB"));
@@ -206,6 +209,12 @@ void Analysis::Join(const proto::Join& join, const Proof& proof) {
   if (join.communicator() == 0) return;
 
   const uint64_t id = Resolve(join.communicator());
+  job_.kinship.Join(proof.process, id, join.size());
+  // Dumps are of one job, though they may not show all that its ranks share.
+  if (job_.policy.post_mortem) job_.kinship.Join(proof.process, 0, 1);
+  if (const Life& kin = job_.life(job_.kinship.FamilyOf(proof.process)); kin.closed) {
+    Close(proof.process, kin.stopped_at);
+  }
   Tracked& tracked = communicators_[id];
   tracked.native = join.native();
   if (id != join.communicator()) tracked.alias = join.communicator();
@@ -312,12 +321,26 @@ void Analysis::End(const proto::Ending& ending, const Proof& proof) {
     return exits_.Excuse(proof.when() - kSignalSpread, proof.when() + kNoticeTime);
   }
   if (ending_) return;
-  const bool told = ending.kind() == proto::Ending::TOLD_TO_END;
-  exits_.Excuse(proof.when() - (told ? kSignalSpread : absl::ZeroDuration()),
-                absl::InfiniteFuture());
-  if (told) Tick(proof.now);
+  if (ending.kind() == proto::Ending::STOPPED) {
+    if (proof.process != 0) return Close(proof.process, proof.when());
+    for (const auto& [process, life] : job_.lives) Close(process, proof.when());
+    return;
+  }
+  exits_.Excuse(proof.when() - kSignalSpread, absl::InfiniteFuture());
+  Tick(proof.now);
   ending_ = ++counters_.ordinal;
-  ending_signal_ = told ? ending.signal() : 0;
+  ending_signal_ = ending.signal();
+}
+
+void Analysis::Close(uint64_t process, absl::Time stopped_at) {
+  if (const Life& life = job_.life(process); life.closed && life.stopped_at <= stopped_at) return;
+  for (const uint64_t each : job_.kinship.KinOf(process)) {
+    Life& life = job_.lives[each];
+    life.closed = true;
+    life.stopped_at = std::min(life.stopped_at, stopped_at);
+  }
+  hangs_.NoticeClosed();
+  exits_.NoticeClosed();
 }
 
 void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {

@@ -46,6 +46,15 @@ class Analysis {
   // How many agents have been heard of, and how many the launcher has started, if that is known.
   void SetAgents(int heard, int expected);
 
+  // Events are reaching the analysis this late, so waits may last as much longer.
+  void SetLag(absl::Duration lag) { job_.lag = lag; }
+
+  // An estimate of the job's memory.
+  int64_t bytes() const;
+
+  // Gives up on the job, for a limit that is not the policy's.
+  void Refuse(const absl::Status& why) { limits_.Update(why); }
+
   // Which of the policy's limits the job has passed. No event is taken in after that.
   const absl::Status& limits() const { return limits_; }
 
@@ -61,6 +70,7 @@ class Analysis {
   uint64_t operations_checked() const { return tally_.checked; }
   uint64_t records_dropped() const { return dropped_; }
   const Processes& processes() const { return job_.processes; }
+  const Kinship& kinship() const { return job_.kinship; }
 
   // Every rank and every agent that is known of has been seen.
   bool complete() const;
@@ -99,6 +109,8 @@ class Analysis {
   void Exit(const proto::Exit& exit, const Proof& proof);
   void Contact(proto::Contact::State state, const Proof& proof);
   void End(const proto::Ending& ending, const Proof& proof);
+  // The detectors look no further at the process's family, and go on with the others.
+  void Close(uint64_t process, absl::Time stopped_at = absl::InfiniteFuture());
   void CheckLimits();
   void TickCommunicators(absl::Time now);
   void OpenGates(const std::vector<uint64_t>& communicators);
@@ -129,8 +141,7 @@ class Analysis {
 
   absl::Status limits_;
   absl::Time next_tick_ = absl::InfinitePast();
-  bool halted_ = false;  // A mismatch explains whatever happens next.
-  // Once the job is being ended: the event's ordinal, and the signal if one was the reason.
+  // Once the job has been told to end: the event's ordinal, and the signal.
   std::optional<uint64_t> ending_;
   int ending_signal_ = 0;
 

@@ -46,6 +46,12 @@ void Rank(std::vector<Finding>& findings, const Policy& policy) {
   std::ranges::sort(findings, {}, [](const Finding& finding) {
     return std::pair(finding.severity(), finding.id());
   });
+  // The latest errors may be of ranks that are still to be stopped.
+  const size_t error_count = std::ranges::count(findings, Finding::ERROR, &Finding::severity);
+  if (error_count > kMaxFindings) {
+    const auto middle = findings.begin() + kMaxFindings / 2;
+    findings.erase(middle, middle + static_cast<ptrdiff_t>(error_count - kMaxFindings));
+  }
   findings.resize(std::min(findings.size(), kMaxFindings));
 }
 
@@ -73,8 +79,19 @@ proto::Report Analysis::Report() const {
     tracked.communicator->AppendFindings(findings);
     incomplete += tracked.communicator->pending();
   }
-  const bool halted = std::ranges::any_of(findings, &Finding::halted);
-  if (!halted) exits_.AppendFindings(findings);
+  // A mismatch explains its family's exits.
+  std::set<uint64_t> halted;
+  for (const Finding& finding : findings) {
+    if (finding.halted()) halted.insert(job_.kinship.FamilyOf(finding.witness()));
+  }
+  std::vector<Finding> exits;
+  exits_.AppendFindings(exits);
+  for (Finding& exit : exits) {
+    const auto explains = [&](uint64_t family) {
+      return job_.kinship.Together(family, exit.witness());
+    };
+    if (std::ranges::none_of(halted, explains)) findings.push_back(std::move(exit));
+  }
   hangs_.AppendFindings(findings);
   stragglers_.AppendFindings(findings);
   bad_inputs_.AppendFindings(findings);
@@ -86,10 +103,10 @@ proto::Report Analysis::Report() const {
         absl::StrCat("calls after signal ", ending_signal_, " told the job to end"));
   }
   Rank(findings, job_.policy);
-  if (halted && !findings.empty() && findings.front().halted()) {
-    exits_.ShowAsConsequences(findings.front());
-  }
   for (Finding& finding : findings) {
+    if (finding.halted() && halted.erase(job_.kinship.FamilyOf(finding.witness())) > 0) {
+      exits_.ShowAsConsequences(finding);
+    }
     // The agent looks a site up only once it has seen it in a finding.
     for (proto::Site* site : SitesOf(finding)) *site = job_.definitions.site(site->id());
     *report.add_findings() = std::move(finding);

@@ -18,12 +18,13 @@ void Analysis::Tick(absl::Time now) {
   next_tick_ = now + std::max(kTickInterval, kTickIntervalPerProcess * job_.lives.size());
   TickCommunicators(now);
   bad_inputs_.Tick(now);
-  if (halted_ || ending_) return;
+  if (ending_) return;
   stragglers_.Tick(now);
 
   WaitGraph graph(job_);
   std::set<uint64_t> members;
   for (const auto& [process, life] : job_.lives) {
+    if (life.closed) continue;
     const auto held = memberships_.find(process);
     if (held != memberships_.end() && !held->second.empty()) members.insert(members.end(), process);
     for (const StandingWait& standing : life.waits) {
@@ -38,7 +39,8 @@ void Analysis::Tick(absl::Time now) {
   for (const auto& [id, tracked] : communicators_) {
     if (!tracked.unanswered) continue;
     const int caller = tracked.unanswered->wait.calls(0).rank();
-    unanswered.Add(tracked.communicator->who(caller)->process, *tracked.unanswered);
+    const uint64_t process = tracked.communicator->who(caller)->process;
+    if (!job_.life(process).closed) unanswered.Add(process, *tracked.unanswered);
   }
   if (!exits_.Tick(graph, unanswered, now)) hangs_.Tick(graph, members, now);
   OpenGates(held_gates_.Tick(graph, now));
@@ -59,16 +61,17 @@ void Analysis::TickCommunicators(absl::Time now) {
   }
   for (auto& [id, claims] : groups_) {
     counters_.revision += claims.Settle(now);
-    halted_ |= claims.proof().has_value();
+    if (claims.proof()) Close(claims.proof()->process);
   }
   for (auto entry = communicators_.begin(); entry != communicators_.end();) {
     auto& [id, tracked] = *entry;
     counters_.revision += tracked.claims.Settle(now);
-    halted_ |= tracked.claims.proof() || tracked.communicator->halted();
     if (tracked.claims.proof()) {
+      Close(tracked.claims.proof()->process);
       ++entry;
       continue;
     }
+    if (const uint64_t witness = tracked.communicator->HaltedBy()) Close(witness);
     const uint64_t verified = tracked.communicator->verified();
     counters_.revision += tracked.communicator->Tick(now);
     if (tracked.communicator->verified() != verified) Publish(id, tracked);
@@ -80,6 +83,7 @@ void Analysis::TickCommunicators(absl::Time now) {
     }
     const bool finished = tracked.communicator->finished() && !tracked.evidence;
     if (finished) bad_inputs_.Forget(id);
+    if (finished) job_.kinship.Forget(id);
     if (finished) tally_.unchecked += tracked.communicator->pending();
     if (finished && tracked.alias) aliases_.erase(*tracked.alias);
     entry = finished ? communicators_.erase(entry) : std::next(entry);

@@ -328,9 +328,15 @@ proto::Finding Communicator::Describe(const Sequence& sequence,
   return finding;
 }
 
-bool Communicator::halted() const {
-  return collectives_.matcher.halted() ||
-         absl::c_any_of(transfers_, [](const auto& t) { return t.second.matcher.halted(); });
+uint64_t Communicator::HaltedBy() const {
+  const auto witness = [](const Sequence& sequence) {
+    return sequence.matcher.halted() && !sequence.divergences.empty()
+               ? sequence.divergences.back().proof.process
+               : 0;
+  };
+  uint64_t process = witness(collectives_);
+  for (const auto& [channel, sequence] : transfers_) process = std::max(process, witness(sequence));
+  return process;
 }
 
 int Communicator::GlobalRank(int rank) const {

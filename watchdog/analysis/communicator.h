@@ -81,8 +81,8 @@ class Communicator {
 
   void AppendFindings(std::vector<proto::Finding>& findings) const;
 
-  // A mismatch has put the calls out of step.
-  bool halted() const;
+  // The process whose call proved a mismatch that has put the calls out of step, or zero.
+  uint64_t HaltedBy() const;
 
   // Who holds or held the rank.
   const std::optional<Participant>& who(int rank) const { return members_[rank].who; }

@@ -51,6 +51,12 @@ void Episodes::End(bool resolved) {
   ++counters_.revision;
 }
 
+void Episodes::EndIfClosed(const Lives& lives) {
+  if (!open_) return;
+  const auto witness = lives.find(open_->witness());
+  if (witness == lives.end() || witness->second.closed) End(open_->resolved());
+}
+
 void Episodes::AppendFindings(std::vector<Finding>& findings) const {
   findings.insert(findings.end(), past_.begin(), past_.end());
   if (open_) findings.push_back(*open_);

@@ -9,6 +9,7 @@
 
 #include "absl/time/time.h"
 #include "proto/report.pb.h"
+#include "watchdog/analysis/life.h"
 #include "watchdog/analysis/processes.h"
 
 namespace rankwatch {
@@ -30,6 +31,9 @@ class Episodes {
 
   // It no longer holds. It is `resolved` if that is because the job has gone on.
   void End(bool resolved);
+
+  // Leaves it as it stands, if it is about the whole job or a process that is closed.
+  void EndIfClosed(const Lives& lives);
 
   // It turns out never to have held.
   void Withdraw() { counters_.revision += std::exchange(open_, std::nullopt).has_value(); }

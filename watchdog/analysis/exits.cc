@@ -14,61 +14,11 @@ namespace {
 
 using proto::Finding;
 
-constexpr int kMaxExitsShown = 16;
-
 // A peer's connection closes a moment before its exit is seen.
 constexpr absl::Duration kNoticeTime = absl::Milliseconds(200);
 
 // Ranks that end this close together end together.
 constexpr absl::Duration kMoment = absl::Seconds(1);
-
-enum class End {
-  kWell,
-  kTerminated,  // As launchers, schedulers and users end a process.
-  kFollowed,    // Its communication failed first.
-  kFailed,      // It chose a status other than zero.
-  kDied,
-};
-
-bool Terminating(int signal) {
-  return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
-}
-
-// PyTorch's watchdog aborts a rank whose call has timed out.
-bool AbortedInWait(const Life& life) {
-  const auto timed_out = [&](const StandingWait& standing) {
-    return life.ended_at - standing.since >= kShortestTimeout;
-  };
-  const auto seen = [&](const StandingWait& standing) {
-    return standing.wait.state() != proto::Wait::PRESUMED && timed_out(standing);
-  };
-  return life.exit && life.exit->signal() == SIGABRT && !life.raised &&
-         (absl::c_any_of(life.waits, seen) ||
-          std::ranges::any_of(life.unmet, timed_out, &UnmetCall::standing));
-}
-
-End HowItEnded(const Life& life) {
-  const proto::Raised& raised = life.raised ? *life.raised : proto::Raised::default_instance();
-  const proto::Exit& exit = life.exit ? *life.exit : proto::Exit::default_instance();
-  const bool terminated = Terminating(exit.signal()) || Terminating(exit.status() - 128);
-  // Python keeps the last exception that was printed, even if the program then went on.
-  const bool raises = !raised.text().empty() && (!exit.has_status() || exit.status() != 0);
-  if (raised.interrupt()) return End::kTerminated;
-  if (!raises && exit.signal() == 0 && exit.status() == 0) return End::kWell;
-  if (life.failed_wait || raised.from_backend() || AbortedInWait(life)) return End::kFollowed;
-  if (raises) return End::kDied;
-  // One that was leaving already when it was terminated is judged as having left.
-  if (terminated) return life.raised && exit.signal() != 0 ? End::kWell : End::kTerminated;
-  return exit.signal() != 0 ? End::kDied : End::kFailed;
-}
-
-// Equal for ranks that ended alike. Messages often hold the rank, so only the type counts.
-auto Manner(const Life& life) {
-  const proto::Raised& raised = life.raised ? *life.raised : proto::Raised::default_instance();
-  const bool by_exit = raised.text().empty() && life.exit;
-  return std::tuple(raised.text().substr(0, raised.text().find(':')), raised.site(),
-                    by_exit ? life.exit->signal() : 0, by_exit ? life.exit->status() : 0);
-}
 
 // The ranks that an edge waits for. One that died in the middle of the call counts too.
 std::vector<Participant> AwaitedBy(const Edge& edge, const JobContext& job) {
@@ -84,35 +34,6 @@ std::vector<Participant> AwaitedBy(const Edge& edge, const JobContext& job) {
 }
 
 }  // namespace
-
-bool EndedWell(const Life& life) { return life.gone() && HowItEnded(life) == End::kWell; }
-
-void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
-               const JobContext& job, Finding& finding) {
-  std::vector<Participant> ordered(ranks.begin(), ranks.end());
-  std::ranges::sort(ordered, {}, [&](Participant who) {
-    return std::pair(!causes.contains(who), job.processes.GlobalRank(who));
-  });
-  std::map<std::pair<bool, decltype(Manner(Life()))>, proto::ShownExit*> alike;
-  for (const Participant who : ordered) {
-    const Life& life = job.life(who.process);
-    if (!life.gone()) continue;
-    if (finding.witness() == 0) finding.set_witness(who.process);
-    proto::ShownExit*& shown = alike[{causes.contains(who), Manner(life)}];
-    if (shown == nullptr) {
-      if (finding.exits_size() == kMaxExitsShown) continue;
-      shown = finding.add_exits();
-      shown->set_cause(causes.contains(who));
-      if (life.exit) *shown->mutable_exit() = *life.exit;
-      if (life.raised) {
-        if (!EndedWell(life)) shown->set_exception(life.raised->text());
-        *shown->mutable_site() = job.definitions.site(life.raised->site());
-        if (EndedWell(life)) shown->mutable_exit()->clear_signal();
-      }
-    }
-    shown->add_ranks(job.processes.GlobalRank(who));
-  }
-}
 
 void Exits::Excuse(absl::Time from, absl::Time until) {
   if (from > excused_until_) excused_from_ = from;
@@ -168,10 +89,43 @@ std::set<Participant> Exits::Gone() const {
     }
   }
   std::erase_if(gone, [&](Participant who) {
-    const absl::Time when = job_.life(who.process).ended_at;
-    return when >= excused_from_ && when <= excused_until_;
+    const Life& life = job_.life(who.process);
+    return life.ended_at >= life.stopped_at ||
+           (life.ended_at >= excused_from_ && life.ended_at <= excused_until_);
   });
   return gone;
+}
+
+void Exits::KeepOneFamily(std::set<Participant>& gone, Edges& waiting) {
+  const Kinship& kinship = job_.kinship;
+  // A rank may end what it has started with a world of its own, if that leaves nobody waiting.
+  const auto on_the_side = [&](Participant who) {
+    const uint64_t starter = job_.processes.StartedBy(who.process);
+    return kinship.FamilyOf(starter) != 0 && !kinship.Together(starter, who.process);
+  };
+  const uint64_t current = episodes_.open() ? episodes_.open()->witness() : 0;
+  const auto of_current = [&](uint64_t process) {
+    return current != 0 && kinship.Together(current, process);
+  };
+  const auto other = absl::c_find_if(gone, [&](Participant who) {
+    return !EndedWell(job_.life(who.process)) && !on_the_side(who) && !of_current(who.process);
+  });
+  const bool goes_on = absl::c_any_of(
+      ranks_, [&](uint64_t process) { return of_current(process) && !job_.life(process).exit; });
+  uint64_t subject = other == gone.end() || goes_on ? current : other->process;
+  if (!waiting.empty()) subject = waiting.front()->who.process;
+
+  if (current != 0 && !of_current(subject)) {
+    episodes_.End(episodes_.open()->resolved());
+    for (const Participant who : gone) {
+      if (of_current(who.process)) ranks_.erase(who.process);
+    }
+  }
+  std::erase_if(gone, [&](Participant who) {
+    return subject == 0 ? on_the_side(who) : !kinship.Together(subject, who.process);
+  });
+  std::erase_if(waiting,
+                [&](const Edge* edge) { return !kinship.Together(subject, edge->who.process); });
 }
 
 std::set<Participant> Exits::Causes(const std::set<Participant>& gone, const Edges& waiting,
@@ -234,17 +188,18 @@ std::set<Participant> Exits::Causes(const std::set<Participant>& gone, const Edg
     const bool together = HowItEnded(model) == End::kDied || HowItEnded(model) == End::kFailed
                               ? raised || life(who).ended_at - model.ended_at <= kMoment
                               : missed.contains(who) && HowItEnded(life(who)) == HowItEnded(model);
-    if (together && Manner(life(who)) == Manner(model)) causes.insert(who);
+    if (together && MannerOf(life(who)) == MannerOf(model)) causes.insert(who);
   }
   // A launcher's SIGTERM looks like the one that started it all.
   if (HowItEnded(model) == End::kTerminated) causes = {std::get<Participant>(*first)};
   return causes;
 }
 
-bool Exits::Survived() const {
+bool Exits::Survived(const std::set<Participant>& gone) const {
   return absl::c_any_of(ranks_, [&](uint64_t process) {
     const Life& life = job_.life(process);
-    return life.regrouped && (!life.gone() || EndedWell(life));
+    return life.regrouped && (!life.gone() || EndedWell(life)) &&
+           job_.kinship.Together(process, gone.begin()->process);
   });
 }
 
@@ -256,7 +211,8 @@ void Exits::DescribeGivingUp(const WaitGraph& last_waits, const Edges& gave_up,
   finding.set_basis(chain.cycle ? Finding::ALL_INVOLVED : Finding::FAR_END);
   Blame(chain.far_ends, job_.processes, finding);
   last_waits.Show(chain.edges, finding);
-  const Edge& first = *gave_up.front();
+  const Edge& first = **std::ranges::min_element(
+      gave_up, {}, [](const Edge* edge) { return edge->standing->since; });
   finding.set_seconds(
       absl::ToDoubleSeconds(job_.life(first.who.process).ended_at - first.standing->since));
   stacks_.Show(ProcessesOf(chain.far_ends), first.standing->since, job_.processes, finding);
@@ -266,7 +222,7 @@ std::set<Participant> Exits::DescribeSkipping(const WaitGraph& unanswered,
                                               const std::set<Participant>& gone,
                                               Finding& finding) const {
   std::set<Participant> skippers;
-  if (Survived()) return skippers;
+  if (Survived(gone)) return skippers;
   const auto caller_gone = [&](const Edge& edge) { return job_.life(edge.who.process).gone(); };
   for (const Edge* edge : unanswered.Where(caller_gone)) {
     for (const Participant who : AwaitedBy(*edge, job_)) {
@@ -281,7 +237,8 @@ std::set<Participant> Exits::DescribeSkipping(const WaitGraph& unanswered,
 }
 
 bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time now) {
-  const std::set<Participant> gone = Gone();
+  std::set<Participant> gone = Gone();
+  std::erase_if(gone, [&](Participant who) { return job_.life(who.process).closed; });
   if (gone.empty()) {
     episodes_.Withdraw();
     return false;
@@ -295,11 +252,16 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
     }
     return entry->second;
   };
-  const Edges waiting = graph.Where([&](const Edge& edge) {
+  Edges waiting = graph.Where([&](const Edge& edge) {
     return now - end_awaited(edge) >= kWaitTime &&
-           job_.life(edge.who.process).Idle(*edge.standing, now) >= kWaitTime;
+           job_.life(edge.who.process).Idle(*edge.standing, now) >= kWaitTime + job_.lag;
   });
   const bool awaited = absl::c_any_of(last_end, [&](const auto& e) { return e.second <= now; });
+  KeepOneFamily(gone, waiting);
+  if (gone.empty()) {
+    episodes_.Withdraw();
+    return awaited;
+  }
 
   WaitGraph last_waits(job_);
   std::set<Participant> followers;
@@ -312,7 +274,11 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
     if (!added.insert(who.process).second) continue;
     if (life.failed_wait) last_waits.Add(who.process, *life.failed_wait);
     if (life.failed_wait || EndedWell(life)) continue;
-    for (const StandingWait* standing : life.LastWaits()) last_waits.Add(who.process, *standing);
+    for (const StandingWait* standing : life.LastWaits()) {
+      // An abort ends the host's wait, and it may get to make another call before it dies.
+      if (AbortedInWait(life) && life.ended_at - standing->since < kShortestTimeout) continue;
+      last_waits.Add(who.process, *standing);
+    }
   }
   const Edges failed =
       last_waits.Where([&](const Edge& edge) { return followers.contains(edge.who); });
@@ -321,7 +287,8 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
   std::set<Participant> causes = Causes(gone, waiting, failed);
   Edges gave_up = failed;
   std::erase_if(gave_up, [](const Edge* edge) { return !edge->for_peer(); });
-  // The absent rank is no longer heard of once its launcher has left it behind, and is no less absent.
+  // The absent rank is no longer heard of once its launcher has left it behind, and is no less
+  // absent.
   const bool blind = absl::c_any_of(failed, [](const Edge* edge) { return edge->need->blind; });
   if (blind && episodes_.open() && episodes_.open()->kind() == Finding::STALL) return awaited;
   if (causes.empty() && !gave_up.empty()) {
@@ -354,7 +321,7 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
   finding.set_retry_can_help(causes.empty() ? !finding.cycle() : absl::c_any_of(causes, by_chance));
   finding.set_leaves_job_running(waiting.empty());
   finding.set_settled(!waiting.empty() || now - first_end >= 2 * kWaitTime);
-  if (waiting.empty() && Survived()) {
+  if (waiting.empty() && Survived(gone)) {
     finding.set_severity(Finding::WARNING);
     finding.set_resolved(true);
   }
@@ -364,7 +331,10 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
 
 void Exits::ShowAsConsequences(Finding& finding) const {
   std::set<Participant> gone = Gone();
-  std::erase_if(gone, [&](Participant who) { return EndedWell(job_.life(who.process)); });
+  std::erase_if(gone, [&](Participant who) {
+    return EndedWell(job_.life(who.process)) ||
+           !job_.kinship.Together(finding.witness(), who.process);
+  });
   ShowExits(gone, {}, job_, finding);
 }
 

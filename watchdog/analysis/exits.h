@@ -6,18 +6,12 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "watchdog/analysis/ends.h"
 #include "watchdog/analysis/episodes.h"
 #include "watchdog/analysis/stack_book.h"
 #include "watchdog/analysis/wait_graph.h"
 
 namespace rankwatch {
-
-// Whether the process has ended, with no sign that anything was wrong.
-bool EndedWell(const Life& life);
-
-// Lists how those of the ranks that have ended did so, the causes first.
-void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
-               const JobContext& job, proto::Finding& finding);
 
 // Tells the rank whose end is a cause from those whose ends follow from it: RANK_EXITED. If ranks
 // ended because they gave up waiting for a live one, the finding is a STALL.
@@ -40,7 +34,10 @@ class Exits {
   // the root of a small broadcast, for one, goes on alone.
   bool Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time now);
 
-  // Adds the ranks that ended badly to a finding that explains them.
+  // Call when processes have been closed.
+  void NoticeClosed() { episodes_.EndIfClosed(job_.lives); }
+
+  // Adds the ranks of its family that ended badly to a finding that explains them.
   void ShowAsConsequences(proto::Finding& finding) const;
 
   void AppendFindings(std::vector<proto::Finding>& findings) const {
@@ -50,9 +47,11 @@ class Exits {
  private:
   // The ranks of the latest start of the job that have gone, and are not excused.
   std::set<Participant> Gone() const;
+  // A finding is about one family, so this leaves only one's ranks and waits.
+  void KeepOneFamily(std::set<Participant>& gone, Edges& waiting);
   std::set<Participant> Causes(const std::set<Participant>& gone, const Edges& waiting,
                                const Edges& failed) const;
-  bool Survived() const;
+  bool Survived(const std::set<Participant>& gone) const;
   void DescribeGivingUp(const WaitGraph& last_waits, const Edges& gave_up,
                         proto::Finding& finding) const;
 

@@ -162,8 +162,9 @@ class FakeJob {
     bool after_capture_ = false;
   };
 
-  explicit FakeJob(int ranks, Policy policy = {}) : analysis_(std::move(policy)), steps_(ranks) {
-    All().Join(kWorld);
+  explicit FakeJob(int ranks, Policy policy = {}, bool joined = true)
+      : analysis_(std::move(policy)), steps_(ranks) {
+    if (joined) All().Join(kWorld);
   }
 
   Ranks Only(std::vector<int> ranks) { return {*this, std::move(ranks)}; }

@@ -70,6 +70,19 @@ TEST(UnmetCall, LeavesTheVictimAVictimWhenTheAbsentRankOutlivesItsLauncher) {
   EXPECT_THAT(job.Findings(), ElementsAre(IsFinding(Finding::STALL, Finding::ERROR, 1)));
 }
 
+TEST(UnmetCall, OutranksACallThatTheAbortLetsThrough) {
+  FakeJob job(2);
+  job.All().UseGpu().AllReduce();
+  job.Rank(0).AllReduce();
+  job.Run(absl::Seconds(15));
+  job.Rank(0).AllReduce().Block().Send(KilledBy(SIGABRT));
+  job.Rank(1).Send(KilledBy(SIGTERM));
+  job.Run(absl::Seconds(1));
+  ASSERT_THAT(job.Findings(), ElementsAre(IsFinding(Finding::STALL, Finding::ERROR, 1)));
+  EXPECT_NEAR(job.Findings()[0].seconds(), 15, 0.2);
+  EXPECT_EQ(job.Findings()[0].waits_size(), 1);
+}
+
 TEST(HeldGate, WaitsForAPeerThatTheJobWaitsForToo) {
   FakeJob job(2);
   job.All().UseGpu();

@@ -6,7 +6,7 @@
 #include "absl/algorithm/container.h"
 #include "watchdog/analysis/deadlock.h"
 #include "watchdog/analysis/divergence.h"
-#include "watchdog/analysis/exits.h"
+#include "watchdog/analysis/ends.h"
 
 namespace rankwatch {
 namespace {
@@ -28,6 +28,16 @@ Hangs::Hangs(const JobContext& job, const Habits& habits, StackBook& stacks, Cou
       waits_(counters),
       progress_(counters),
       contact_(counters) {}
+
+// The call that a rank waits for may be among the events that are still on their way.
+absl::Duration Hangs::patience() const {
+  return std::min(job_.policy.stall_after, job_.policy.timeout) +
+         (waits_.open() ? absl::ZeroDuration() : job_.lag);
+}
+
+void Hangs::NoticeClosed() {
+  for (Episodes* each : {&waits_, &progress_, &contact_}) each->EndIfClosed(job_.lives);
+}
 
 absl::Duration Hangs::youngest_wait() const { return std::min(kCycleTime, patience() / 2); }
 
@@ -77,7 +87,7 @@ void Hangs::Complete(Finding& finding, std::set<uint64_t> processes, absl::Time 
   finding.set_settled(stacks_.Collect(processes, began - kFreshness, now));
 
   // The stacks of an error show where the ranks were when they were stopped.
-  const absl::Duration overdue = length - job_.policy.timeout;
+  const absl::Duration overdue = length - job_.policy.timeout - job_.lag;
   if (finding.kind() != Finding::NO_PROGRESS && overdue >= absl::ZeroDuration() &&
       stacks_.Collect(processes, now - overdue - kFreshness, now)) {
     finding.set_severity(Finding::ERROR);
@@ -216,13 +226,13 @@ bool Hangs::CheckProgress(const std::set<uint64_t>& members, absl::Time now) {
   std::set<uint64_t> processes;
   absl::Time last = absl::InfinitePast();
   for (const auto& [process, life] : job_.lives) {
-    if (!life.last_progress) continue;
+    if (!life.last_progress || life.closed) continue;
     last = std::max({last, *life.last_progress, life.gone() ? life.ended_at : last});
     if (life.live() && (members.contains(process) || job_.processes.ranks_seen() == 0)) {
       processes.insert(process);
     }
   }
-  if (processes.empty() || now - last < kStallsPerNoProgress * job_.policy.stall_after)
+  if (processes.empty() || now - last < kStallsPerNoProgress * job_.policy.stall_after + job_.lag)
     return false;
   Finding finding = NewFinding(Finding::NO_PROGRESS, Finding::WARNING);
   Complete(finding, processes, progress_.began(now), now - last, now);
@@ -234,7 +244,7 @@ void Hangs::CheckContact(absl::Time now) {
   Finding finding = NewFinding(Finding::LOST_CONTACT, Finding::WARNING);
   absl::Duration longest;
   for (const auto& [process, life] : job_.lives) {
-    if (life.contact != proto::Contact::LOST || life.exit) continue;
+    if (life.contact != proto::Contact::LOST || life.exit || life.closed) continue;
     for (const Participant who : job_.processes.RanksOf(process)) {
       *finding.add_silent() = job_.processes.Locate(who);
       finding.set_witness(process);

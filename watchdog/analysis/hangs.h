@@ -26,6 +26,9 @@ class Hangs {
   // `members` are the processes that are in a communicator.
   void Tick(const WaitGraph& graph, const std::set<uint64_t>& members, absl::Time now);
 
+  // Call when processes have been closed.
+  void NoticeClosed();
+
   void AppendFindings(std::vector<proto::Finding>& findings) const;
 
  private:
@@ -41,7 +44,7 @@ class Hangs {
                 absl::Duration length, absl::Time now);
   void StandWait(proto::Finding finding, const Edges& edges, absl::Time now);
 
-  absl::Duration patience() const { return std::min(job_.policy.stall_after, job_.policy.timeout); }
+  absl::Duration patience() const;
   absl::Duration Idle(const Edge& edge, absl::Time now) const;
 
   const JobContext& job_;

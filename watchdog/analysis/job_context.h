@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "proto/report.pb.h"
 #include "watchdog/analysis/definitions.h"
+#include "watchdog/analysis/kinship.h"
 #include "watchdog/analysis/life.h"
 #include "watchdog/analysis/processes.h"
 
@@ -38,6 +39,8 @@ struct JobContext {
   Definitions definitions;
   Processes processes;
   Lives lives;
+  Kinship kinship;
+  absl::Duration lag;       // By how much the events may be behind the ranks.
   bool summarised = false;  // Some events have come only as a summary.
   int agents = 1, agents_expected = 0;
   // Returns null for a communicator that is not known, or no longer.

@@ -38,6 +38,9 @@ struct Life {
   uint64_t last_drop = 0;                   // The ordinal of the event.
   bool regrouped = false;
   bool ever_failed = false;  // It may since have made calls that were not recorded.
+  // A mismatch or a stop in its family explains whatever it does next.
+  bool closed = false;
+  absl::Time stopped_at = absl::InfiniteFuture();
 
   // They stay as they last were when the process ends.
   std::vector<StandingWait> waits;

@@ -13,7 +13,11 @@ std::set<uint64_t> ProcessesOf(const std::set<Participant>& ranks) {
 }
 
 void Processes::Start(uint64_t process, const proto::Process& started) {
+  const uint64_t parent = started.parent();
+  const uint64_t started_by =
+      Launched(parent) || !RanksOf(parent).empty() ? parent : StartedBy(parent);
   Process& entry = processes_[process];
+  entry.started_by = started_by;
   Count(entry, -1);
   entry.started = started;
   nodes_ = std::max(nodes_, started.launcher_nodes());
@@ -98,6 +102,11 @@ std::vector<Participant> Processes::RanksOf(uint64_t id) const {
 
 uint64_t Processes::WorldOf(Participant who) const {
   return Knows(who) ? processes_.at(who.process).ranks.at(who.local_rank).world : 0;
+}
+
+uint64_t Processes::StartedBy(uint64_t id) const {
+  const auto process = processes_.find(id);
+  return process == processes_.end() ? 0 : process->second.started_by;
 }
 
 // What a rank starts inherits its launcher's variables.

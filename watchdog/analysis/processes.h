@@ -58,6 +58,9 @@ class Processes {
   // Whether a launcher started the process as a rank.
   bool Launched(uint64_t process) const;
 
+  // The nearest rank that the process descends from, or zero.
+  uint64_t StartedBy(uint64_t process) const;
+
   void Forget(uint64_t process) { processes_.erase(process); }
 
   // A participant's rank in the largest communicator that it has joined, unless its launcher
@@ -88,6 +91,7 @@ class Processes {
   };
   struct Process {
     proto::Process started;
+    uint64_t started_by = 0;
     absl::btree_map<uint32_t, Rank> ranks;
     std::deque<proto::Note> notes;
     std::vector<proto::Note> skipped_backwards;  // The first few, whose effect lasts.

@@ -1,6 +1,7 @@
 #include "watchdog/analysis/signature.h"
 
 #include <cstdint>
+#include <tuple>
 
 namespace rankwatch {
 namespace {
@@ -26,6 +27,10 @@ uint64_t ElementBytes(proto::DataType type) {
   }
 }
 
+uint64_t Bytes(const proto::Signature& signature) {
+  return signature.count() * ElementBytes(signature.data_type());
+}
+
 uint64_t CountFor(const proto::Signature& signature,
                   const google::protobuf::RepeatedField<uint64_t>& counts, int peer) {
   return peer < counts.size() ? counts[peer] : signature.count();
@@ -40,9 +45,15 @@ bool HasRoot(proto::Operation operation) {
 
 std::optional<Kind> Difference(const proto::Signature& a, const proto::Signature& b) {
   if (a.operation() != b.operation() && !IsTransfer(a)) return Finding::OP_MISMATCH;
+  if (a.at_most() || b.at_most()) {
+    const auto& [room, message] = a.at_most() ? std::tie(a, b) : std::tie(b, a);
+    // Any message may be packed as bytes, but one of floats is not meant for integers.
+    const bool alike = a.data_type() == b.data_type() || ElementBytes(a.data_type()) == 1 ||
+                       ElementBytes(b.data_type()) == 1;
+    if (alike && Bytes(message) <= Bytes(room)) return std::nullopt;
+  }
   const bool sized = !IsRagged(a) && !IsRagged(b) && !a.sizes_unknown() && !b.sizes_unknown();
-  const bool bytes_differ =
-      sized && a.count() * ElementBytes(a.data_type()) != b.count() * ElementBytes(b.data_type());
+  const bool bytes_differ = sized && Bytes(a) != Bytes(b);
   const bool reduces = a.reduction() != proto::NO_REDUCTION;
   if (a.data_type() != b.data_type() && (reduces || bytes_differ)) return Finding::DTYPE_MISMATCH;
   if (bytes_differ) return Finding::SIZE_MISMATCH;

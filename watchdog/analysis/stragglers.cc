@@ -50,7 +50,8 @@ void Stragglers::Tick(absl::Time now) {
   // Ranks of different worlds do not wait for each other, and different clocks do not compare.
   std::map<std::pair<uint64_t, bool>, std::vector<std::pair<Participant, Split>>> worlds;
   for (const auto& [who, steps] : steps_) {
-    if (steps.recent.size() < kRecentSteps || !job_.life(who.process).live()) continue;
+    const Life& life = job_.life(who.process);
+    if (steps.recent.size() < kRecentSteps || !life.live() || life.closed) continue;
     // It is sampled, so only its mean says anything of a short step.
     double gpu_ms = 0;
     for (const Split& split : steps.recent) gpu_ms += split.gpu_ms / kRecentSteps;

@@ -219,7 +219,8 @@ Missing WaitGraph::Guess(int global_rank) {
   }
   const auto guess = guesses_->find(global_rank);
   const Participant unknown = {0, static_cast<uint32_t>(global_rank)};
-  return {.who = guess == guesses_->end() ? unknown : guess->second, .guessed = true};
+  const bool found = guess != guesses_->end() && !job_.life(guess->second.process).closed;
+  return {.who = found ? guess->second : unknown, .guessed = true};
 }
 
 Edges WaitGraph::Where(absl::FunctionRef<bool(const Edge&)> wanted) const {

@@ -22,6 +22,9 @@ constexpr absl::Duration kAnswerInterval = absl::Milliseconds(1500);
 constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
 constexpr absl::Duration kMaxPace = absl::Seconds(2);
 
+// A lag below the first is usual. No more than the second is allowed for.
+constexpr absl::Duration kUsualLag = absl::Milliseconds(500), kMaxLag = absl::Seconds(30);
+
 Policy PolicyOf(const proto::Hello& hello, Policy policy = {}) {
   policy.tolerated = {hello.tolerated().begin(), hello.tolerated().end()};
   policy.escalated = {hello.escalated().begin(), hello.escalated().end()};
@@ -53,7 +56,7 @@ void Job::Attach(Listener& listener, const proto::Hello& hello, absl::Time now) 
   if (!analysis_.limits().ok()) return listener.Refuse(analysis_.limits());
   Agent*& known = by_id_[hello.agent()];
   if (known == nullptr || hello.agent() == 0) {
-    known = &agents_.emplace_back(kinship_.AddAgent());
+    known = &agents_.emplace_back(static_cast<int>(agents_.size()));
     known->ended = hello.agent() == 0;
     running_ += !known->ended;
     // Counts that it has from this coordinator are not an earlier one's.
@@ -89,12 +92,14 @@ bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
     if (batch.job_time_ns() != 0) agent.lag = now_ - absl::FromUnixNanos(batch.job_time_ns());
     const absl::Duration lag = std::clamp(agent.lag, absl::ZeroDuration(), kMaxPace);
     typical_lag_ += (lag - typical_lag_) / (2 * std::ssize(agents_));
+    NoticeLag(agent.lag);
     // An agent that is back first asks what is missing here.
     if (agent.silent && (batch.number() != 0 || !agent.lists_awaited)) {
       SetContact(agent, proto::Contact::HEARD);
     }
     for (const proto::Event& event : batch.events()) Notice(agent, event);
     analysis_.Add(batch, now_);
+    bytes_ = analysis_.bytes();
   }
   if (!analysis_.limits().ok()) {
     for (const auto& [key, each] : attached_) each->listener->Refuse(analysis_.limits());
@@ -112,6 +117,24 @@ bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
   return fresh;
 }
 
+// Other agents' batches may be waiting as long to be read, which is no fault of their ranks. A
+// batch from ahead of the job's clock shows that the coordinator has not been running.
+void Job::NoticeLag(absl::Duration lag) {
+  lag = absl::AbsDuration(lag) < kUsualLag ? absl::ZeroDuration()
+                                           : std::min(absl::AbsDuration(lag), kMaxLag);
+  if (lag < worst_lag_ && now_ < worst_lag_until_) return;
+  worst_lag_ = lag;
+  worst_lag_until_ = now_ + 2 * lag;
+  analysis_.SetLag(lag);
+}
+
+void Job::Refuse(const absl::Status& why) {
+  const absl::MutexLock lock(mutex_);
+  if (!analysis_.limits().ok()) return;
+  analysis_.Refuse(why);
+  for (const auto& [key, each] : attached_) each->listener->Refuse(why);
+}
+
 void Job::Notice(Agent& agent, const proto::Event& event) {
   const uint64_t process = event.process();
   switch (event.what_case()) {
@@ -122,13 +145,15 @@ void Job::Notice(Agent& agent, const proto::Event& event) {
     case proto::Event::kExited:
     case proto::Event::kContact:
       agent.processes.erase(process);
-      if (owners_.contains(process) && !owners_.at(process).is_rank) owners_.erase(process);
+      owners_.erase(process);
       break;
     case proto::Event::kJoin:
-      owners_[process] = {&agent, /*is_rank=*/true};
+      owners_[process] = &agent;
+      if (event.join().communicator() != 0) agent.ranks.insert(process);
       marks_.Join(agent.index, event.join().communicator());
-      kinship_.Join(agent.index, event.join());
-      agent.report_due |= agent.withheld;
+      // The rank may have come into a family that has an error.
+      agent.report_due |= agent.withheld || (!report_.findings().empty() &&
+                                             report_.findings(0).severity() == Finding::ERROR);
       break;
     case proto::Event::kLeave:
       marks_.Leave(agent.index, event.leave().communicator());
@@ -198,7 +223,7 @@ void Job::SetContact(Agent& agent, proto::Contact::State state) {
 
 void Job::CallTheRoll() {
   next_roll_call_ = now_ + kRollCallInterval;
-  const absl::Duration limit = SilenceLimit(stall_after_, pace());
+  const absl::Duration limit = SilenceLimit(stall_after_, pace()) + 2 * worst_lag_;
   const int before = std::exchange(running_, 0);
   for (Agent& agent : agents_) {
     if (!agent.silent && !agent.ended && now_ - agent.heard >= limit) {
@@ -213,7 +238,8 @@ void Job::CallTheRoll() {
 }
 
 void Job::Announce() {
-  full_ = attached_.size() == agents_.size() && analysis_.complete() && !kinship_.forming();
+  full_ =
+      attached_.size() == agents_.size() && analysis_.complete() && !analysis_.kinship().forming();
   for (const auto& [communicator, sequence] : analysis_.TakeVerified()) {
     marks_.Advance(communicator, sequence, due_);
   }
@@ -223,7 +249,7 @@ void Job::Announce() {
       due_.push_back(agent.index);
     };
     if (process == 0) std::ranges::for_each(agents_, ask);
-    if (process != 0 && owners_.contains(process)) ask(*owners_.at(process).agent);
+    if (process != 0 && owners_.contains(process)) ask(*owners_.at(process));
   }
   ReviseReport();
 
@@ -296,14 +322,37 @@ proto::Verdict Job::VerdictFor(Agent& agent) {
   if (!std::exchange(agent.report_due, false)) return verdict;
 
   *verdict.mutable_report() = packed_ && agent.lists_awaited ? *packed_ : report_;
+  TailorReport(agent, verdict);
+  return verdict;
+}
+
+// The tasks of one Slurm step may be unrelated programs, whose findings are nothing to each other.
+void Job::TailorReport(Agent& agent, proto::Verdict& verdict) {
+  const Kinship& kinship = analysis_.kinship();
   auto& findings = *verdict.mutable_report()->mutable_findings();
-  const auto foreign = [&](const Finding& finding) ABSL_NO_THREAD_SAFETY_ANALYSIS {
-    const auto owner = owners_.find(finding.witness());
-    return owner != owners_.end() && kinship_.Apart(agent.index, owner->second.agent->index);
+  const auto foreign = [&](const Finding& finding) {
+    const uint64_t family = kinship.FamilyOf(finding.witness());
+    const auto apart = [&](uint64_t rank) {
+      return !kinship.Incomplete(rank) && kinship.FamilyOf(rank) != family;
+    };
+    return finding.witness() != 0 && !agent.processes.contains(finding.witness()) &&
+           !agent.ranks.empty() && std::ranges::all_of(agent.ranks, apart) &&
+           (family != 0 || agents_.size() > 1);
   };
   findings.erase(std::remove_if(findings.begin(), findings.end(), foreign), findings.end());
   agent.withheld = findings.size() < report_.findings_size();
-  return verdict;
+
+  for (const Finding& finding : findings) {
+    if (finding.severity() != Finding::ERROR || finding.witness() == 0) continue;
+    proto::Kin& kin = (*verdict.mutable_kin())[finding.id()];
+    kin.set_incomplete(kinship.Incomplete(finding.witness()));
+    const uint64_t family = kinship.FamilyOf(finding.witness());
+    for (const uint64_t process : agent.processes) {
+      if (process == finding.witness() || (family != 0 && kinship.FamilyOf(process) == family)) {
+        kin.add_processes(process);
+      }
+    }
+  }
 }
 
 proto::JobStatus Job::Status(const proto::StatusRequest* request) {

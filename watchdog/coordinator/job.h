@@ -19,7 +19,6 @@
 #include "absl/time/time.h"
 #include "proto/coordinator.pb.h"
 #include "watchdog/analysis/analysis.h"
-#include "watchdog/coordinator/kinship.h"
 #include "watchdog/coordinator/marks.h"
 
 namespace rankwatch {
@@ -81,11 +80,18 @@ class Job {
   // All of the job's ranks are under agents that are here, so another agent is another job's.
   bool full() const { return full_; }
 
+  // An estimate of its memory.
+  int64_t bytes() const { return bytes_; }
+
+  // Turns its agents away, for a limit that is not the job's own.
+  void Refuse(const absl::Status& why);
+
  private:
   struct Agent {
     int index;
     Listener* listener = nullptr;
-    absl::btree_set<uint64_t> processes;
+    absl::btree_set<uint64_t> processes;  // That are running.
+    absl::btree_set<uint64_t> ranks;      // Also those that have ended.
     uint64_t batch = 0;
     absl::Time heard, answered;
     absl::Duration lag;
@@ -96,13 +102,11 @@ class Job {
     bool silent = false;
     bool ended = false;  // Its command has, or it is too old to say so.
   };
-  struct Owner {
-    Agent* agent;
-    bool is_rank = false;
-  };
 
   void Notice(Agent& agent, const proto::Event& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetContact(Agent& agent, proto::Contact::State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  void NoticeLag(absl::Duration lag) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Finds the agents that have gone silent, and counts those that run.
   void CallTheRoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -113,6 +117,7 @@ class Job {
   void MakeReport() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PassOnFindings(bool settled_only) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   proto::Verdict VerdictFor(Agent& agent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TailorReport(Agent& agent, proto::Verdict& verdict) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // In a large job, an agent is not told of everything at once.
   bool crowded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -123,6 +128,7 @@ class Job {
   const Options options_;
   const absl::Duration stall_after_;
   std::atomic<bool> full_ = false;
+  std::atomic<int64_t> bytes_ = 0;
 
   absl::Mutex mutex_;
   absl::Time now_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
@@ -130,14 +136,15 @@ class Job {
   Analysis analysis_ ABSL_GUARDED_BY(mutex_);
   uint64_t checked_before_ ABSL_GUARDED_BY(mutex_) = 0;  // By an earlier coordinator.
   absl::Duration typical_lag_ ABSL_GUARDED_BY(mutex_);
+  absl::Duration worst_lag_ ABSL_GUARDED_BY(mutex_);  // Of late.
+  absl::Time worst_lag_until_ ABSL_GUARDED_BY(mutex_);
   bool abandoned_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::deque<Agent> agents_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, Agent*> by_id_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<const Listener*, Agent*> attached_ ABSL_GUARDED_BY(mutex_);
-  absl::flat_hash_map<uint64_t, Owner> owners_ ABSL_GUARDED_BY(mutex_);  // By process.
+  absl::flat_hash_map<uint64_t, Agent*> owners_ ABSL_GUARDED_BY(mutex_);  // By process.
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
-  Kinship kinship_ ABSL_GUARDED_BY(mutex_);
   Marks marks_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> due_ ABSL_GUARDED_BY(mutex_);
 

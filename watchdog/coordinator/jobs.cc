@@ -50,10 +50,12 @@ struct Jobs::Live {
   JobClock clock;
   Job job;
   std::atomic<bool> has_error = false;
+  std::atomic<int64_t> charged = 0;
 
   // Changed only under the lock of Jobs.
   std::atomic<size_t> seats = 0;
   size_t entries = 0;
+  uint64_t ordinal = 0;
   std::map<uint64_t, Seat::Trace> traces;
 };
 
@@ -71,7 +73,9 @@ Jobs::Seat::Seat(Jobs& jobs, std::shared_ptr<Live> live, Job::Listener& listener
 }
 
 void Jobs::Seat::Add(const proto::AgentMessage& message) {
-  if (!live_->job.Add(listener_, message.batch(), live_->Now()) || trace_ == nullptr) return;
+  if (!live_->job.Add(listener_, message.batch(), live_->Now())) return;
+  jobs_.Charge(*live_);
+  if (trace_ == nullptr) return;
   const absl::MutexLock lock(trace_->mutex);
   if (live_->has_error) trace_->recent.Freeze();
   trace_->recent.Add(message, std::max(kJobSegmentBytes / live_->seats, kAgentSegmentBytes));
@@ -99,6 +103,7 @@ absl::StatusOr<std::unique_ptr<Jobs::Seat>> Jobs::Enter(Job::Listener& listener,
       return absl::ResourceExhaustedError(
           absl::StrCat("the coordinator has reached its limit of ", options_.max_jobs, " jobs"));
     }
+    if (live == nullptr && bytes_ >= options_.max_bytes) return Full();
     if (live == nullptr) live = Start(name, hello);
     if (live->entries >= kMaxAgents) {
       return absl::ResourceExhaustedError(
@@ -126,8 +131,28 @@ std::shared_ptr<Jobs::Live> Jobs::Start(const Name& name, const proto::Hello& he
   const uint64_t run = hello.run() != 0 ? hello.run() : absl::Uniform<uint64_t>(random_) | 1;
   const auto live =
       std::make_shared<Live>(name, hello, Job::Options{options_.limits, run}, options_.observer);
+  live->ordinal = ++started_;
   jobs_.emplace(name, live);
   return live;
+}
+
+absl::Status Jobs::Full() const {
+  return absl::ResourceExhaustedError(absl::StrCat(
+      "the coordinator's jobs have reached their limit of ", options_.max_bytes >> 20, " MB"));
+}
+
+void Jobs::Charge(Live& live) {
+  const size_t trace_bytes =
+      options_.keeps_traces ? 2 * std::max(kJobSegmentBytes, live.seats * kAgentSegmentBytes) : 0;
+  const int64_t bytes = live.job.bytes() + static_cast<int64_t>(trace_bytes);
+  bytes_ += bytes - live.charged.exchange(bytes);
+  if (bytes_ <= options_.max_bytes) return;
+  {
+    const absl::MutexLock lock(mutex_);
+    const auto later = [&](const auto& entry) { return entry.second->ordinal > live.ordinal; };
+    if (std::ranges::any_of(jobs_, later)) return;
+  }
+  live.job.Refuse(Full());
 }
 
 void Jobs::Exit(Live& live) {
@@ -137,6 +162,7 @@ void Jobs::Exit(Live& live) {
     --agents_;
     if (--live.seats > 0) return;
     records_dropped_ += dropped;
+    bytes_ -= live.charged;
     auto entry = jobs_.lower_bound(live.name);
     while (entry->second.get() != &live) ++entry;
     jobs_.erase(entry);

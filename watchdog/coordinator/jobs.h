@@ -40,6 +40,7 @@ class Jobs {
 
   struct Options {
     size_t max_jobs = SIZE_MAX;
+    int64_t max_bytes = INT64_MAX;  // Of all jobs together.
     Policy limits;
     bool uses_keys = false;  // Otherwise a job's name is enough to join it and to read it.
     bool keeps_traces = false;
@@ -75,13 +76,18 @@ class Jobs {
   std::shared_ptr<Live> Start(const Name& name, const proto::Hello& hello)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Exit(Live& live);
+  // Counts the job's memory. Past the limit, the job that came last is refused.
+  void Charge(Live& live);
+  absl::Status Full() const;
   std::vector<std::shared_ptr<Live>> All();
 
   const Options options_;
   std::atomic<size_t> agents_ = 0;
+  std::atomic<int64_t> bytes_ = 0;
   absl::Mutex mutex_;
   std::multimap<Name, std::shared_ptr<Live>> jobs_ ABSL_GUARDED_BY(mutex_);
   absl::BitGen random_ ABSL_GUARDED_BY(mutex_);
+  uint64_t started_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t records_dropped_ ABSL_GUARDED_BY(mutex_) = 0;
   std::atomic<bool> abandoned_ = false;
 };
