@@ -1,8 +1,11 @@
 #include "collectives/host/segment.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <sys/file.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -10,6 +13,8 @@
 #include <bit>
 #include <cerrno>
 #include <climits>
+#include <ctime>
+#include <string_view>
 #include <utility>
 
 namespace rankwatch::host {
@@ -17,6 +22,28 @@ namespace {
 
 // A container has only 64 MB of /dev/shm.
 constexpr size_t kPipeBudgetBytes = size_t{4} << 20;
+
+constexpr std::string_view kPrefix = "rankwatch-host-";
+constexpr int kLockedWithinSeconds = 60;
+
+// A job that is killed before its ranks have met cannot remove its file. Live ranks hold a lock on
+// theirs, from a moment after they make it.
+void RemoveAbandoned() {
+  DIR* folder = opendir("/dev/shm");
+  if (folder == nullptr) return;
+  while (const dirent* entry = readdir(folder)) {
+    if (!std::string_view(entry->d_name).starts_with(kPrefix)) continue;
+    const int fd = shm_open(entry->d_name, O_RDWR | O_CLOEXEC, 0);
+    if (fd < 0) continue;
+    struct stat file = {};
+    if (fstat(fd, &file) == 0 && std::time(nullptr) - file.st_mtime > kLockedWithinSeconds &&
+        flock(fd, LOCK_EX | LOCK_NB) == 0) {
+      shm_unlink(entry->d_name);
+    }
+    close(fd);
+  }
+  closedir(folder);
+}
 
 }  // namespace
 
@@ -40,10 +67,12 @@ Segment::Segment(std::string path, size_t size)
       bytes_(size * sizeof(Seat) + 2 * size * size * Pipe::Footprint(pipe_bytes_)) {}
 
 std::unique_ptr<Segment> Segment::Open(const std::string& name, int size) {
+  RemoveAbandoned();
   std::unique_ptr<Segment> segment(
-      new Segment("/rankwatch-host-" + name + "-" + std::to_string(size), size));
+      new Segment("/" + std::string(kPrefix) + name + "-" + std::to_string(size), size));
   segment->fd_ = shm_open(segment->path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-  if (segment->fd_ < 0 || ftruncate(segment->fd_, segment->bytes_) != 0 ||
+  if (segment->fd_ < 0 || flock(segment->fd_, LOCK_SH) != 0 ||
+      ftruncate(segment->fd_, segment->bytes_) != 0 ||
       fallocate(segment->fd_, 0, 0, size * sizeof(Seat)) != 0) {
     return nullptr;
   }

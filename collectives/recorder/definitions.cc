@@ -11,6 +11,9 @@
 
 #include "collectives/recorder/hash.h"
 
+// musl lacks it, and has no session either.
+#pragma weak dladdr1
+
 namespace rankwatch::recorder {
 namespace {
 

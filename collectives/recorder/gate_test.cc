@@ -135,6 +135,7 @@ TEST_F(GateTest, TicketsAreServedEachByItsOwnMarks) {
   close(std::exchange(bell_, -1));
   tickets->AwaitIssued();
   EXPECT_TRUE(served(second));
+  serving.wait();
 }
 
 TEST_F(GateTest, ClosedGateHoldsEvenAVerifiedRank) {

@@ -15,6 +15,12 @@
 #include "collectives/journal/channel.h"
 #include "collectives/recorder/lock.h"
 
+// A child on musl, which lacks these, must still be able to load this library. glibc's
+// pthread_atfork would bring in a strong reference to the first.
+extern "C" [[gnu::weak]] int __register_atfork(  // NOLINT(bugprone-reserved-identifier)
+    void (*prepare)(), void (*parent)(), void (*child)(), void* library);
+#pragma weak on_exit
+
 namespace rankwatch::recorder {
 namespace {
 
@@ -111,9 +117,10 @@ constinit std::atomic<Session*> Session::current = nullptr;
 
 Session* Session::Open() {
   if (Session* session = Get()) return session;
+  if (__register_atfork == nullptr) return nullptr;
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, [] {
-    pthread_atfork(nullptr, nullptr, ForgetInChild);
+    __register_atfork(nullptr, nullptr, ForgetInChild, nullptr);
     on_exit(RecordExit, nullptr);
   });
 

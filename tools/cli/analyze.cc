@@ -12,7 +12,7 @@
 #include "proto/transport.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
-#include "tools/cli/out_folder.h"
+#include "tools/cli/previous.h"
 #include "watchdog/postmortem/dump_report.h"
 #include "watchdog/postmortem/inputs.h"
 #include "watchdog/postmortem/replay.h"
@@ -23,6 +23,9 @@ namespace rankwatch::cli {
 namespace {
 
 constexpr absl::Duration kFirstProgress = absl::Seconds(1), kProgressInterval = absl::Seconds(3);
+
+constexpr OwnFile kTimeline = {
+    .marks = {R"({"displayTimeUnit":"ms","traceEvents":[)", R"({"args":{"name":"rank )"}};
 
 struct Options {
   std::vector<std::string> paths;
@@ -62,6 +65,10 @@ std::string_view AdviceFor(const absl::Status& status) {
 }
 
 int Analyze(const Options& options) {
+  if (!IsFree(options.timeline) && !kTimeline.IsAt(options.timeline)) {
+    return Refuse(options.timeline +
+                  " exists, and is not a timeline of rankwatch's; choose another path");
+  }
   AllowAllDescriptors();
   Timeline timeline;
   const absl::StatusOr<proto::Report> report =
@@ -74,7 +81,7 @@ int Analyze(const Options& options) {
   std::fflush(stdout);
   absl::Status status;
   if (!options.out.empty()) {
-    status = KeepEarlierReport(options.out);
+    status = MoveToPrevious(Earlier::kReport, options.out);
     if (status.ok()) status = WriteReportFiles(*report, options.out);
   }
   if (!options.timeline.empty())

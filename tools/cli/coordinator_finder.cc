@@ -6,12 +6,14 @@
 #include <netinet/in.h>
 #include <poll.h>
 
+#include <algorithm>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
 #include "tools/cli/flags.h"
+#include "tools/cli/job_certificate.h"
 #include "tools/cli/local_link.h"
 #include "watchdog/agent/grpc_link.h"
 
@@ -60,15 +62,19 @@ absl::StatusOr<std::unique_ptr<Link>> CoordinatorFinder::Dial(const Link::Wake& 
   };
   if (!options_.daemon.empty()) return to(options_.daemon, credentials);
   if (server_ == nullptr && !options_.listen.empty()) {
-    auto server = CoordinatorServer::Start({options_.listen, credentials});
-    if (!server.ok()) return to(options_.listen, credentials);
+    const bool own_tls = WantsJobCertificate(credentials);
+    auto server = CoordinatorServer::Start(
+        {options_.listen, own_tls ? ServerOfJob(credentials.token) : credentials});
+    if (!server.ok()) {
+      return to(options_.listen, own_tls ? ClientOfJob(credentials.token) : credentials);
+    }
     server_ = *std::move(server);
   }
   if (server_ == nullptr && folder_ != nullptr) {
     const absl::StatusOr<std::string> address = folder_->FindHost([&] { return HostForFolder(); });
     if (server_ == nullptr && !address.ok() && options_.networked) return address.status();
     if (server_ == nullptr && address.ok() && !address->empty()) {
-      return to(*address, {.token = folder_->job().token()});
+      return to(*address, Pinned(folder_->job().token(), folder_->job().certificate()));
     }
   }
   if (server_ == nullptr) server_ = CoordinatorServer::Start({}).value();
@@ -79,7 +85,9 @@ std::string CoordinatorFinder::HostForFolder() {
   // A job on one machine takes no port, which might be one that it has just found free.
   const std::string address =
       options_.networked ? "[::]:0" : absl::StrCat("unix-abstract:rankwatch-", NewSecret());
-  auto server = CoordinatorServer::Start({address, {.token = folder_->job().token()}});
+  const proto::JobFile& job = folder_->job();
+  auto server = CoordinatorServer::Start(
+      {address, job.certificate().empty() ? Credentials{job.token()} : ServerOfJob(job.token())});
   if (!server.ok()) return "";
   server_ = *std::move(server);
   return options_.networked ? TargetFor(server_->port()) : address;
@@ -88,7 +96,8 @@ std::string CoordinatorFinder::HostForFolder() {
 void CoordinatorFinder::Linger(Command& command) {
   if (server_ == nullptr || (!options_.networked && options_.listen.empty())) return;
   const absl::Time deadline = absl::Now() + kLingerTime;
-  while (server_->jobs().agents() > 0 && absl::Now() < deadline && command.TakeSignals().empty()) {
+  while (server_->jobs().agents() > 0 && absl::Now() < deadline &&
+         std::ranges::none_of(command.TakeSignals(), TellsToEnd)) {
     pollfd signals = {command.signal_fd(), POLLIN};
     poll(&signals, 1, 10);
     command.HandleSignals();

@@ -36,6 +36,7 @@ struct Flags {
   Daemon::Options options = {
       .server = {.address = std::string(kDefaultAddress),
                  .jobs = {.max_jobs = 4096,
+                          .max_bytes = int64_t{8} << 30,
                           .limits = {.max_ranks = 1 << 18,
                                      .max_bytes = int64_t{4} << 30,
                                      .max_definition_bytes = Definitions::kMaxBytes}}},
@@ -75,6 +76,9 @@ void AddFlags(CLI::App& app, Flags& flags) {
   app.add_option("--max-job-memory", jobs.limits.max_bytes,
                  "For one job's ranks and unverified calls; 4GB by default")
       ->transform(size);
+  app.add_option("--max-memory", jobs.max_bytes,
+                 "For all jobs together, past which the latest is refused; 8GB by default")
+      ->transform(size);
 }
 
 absl::Status Complete(Flags& flags) {
@@ -111,6 +115,7 @@ int Serve(Flags& flags) {
   sigaddset(&endings, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &endings, nullptr);
   signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
 
   const auto daemon = Daemon::Start(flags.options);
   if (!daemon.ok()) return Refuse(daemon.status().message());

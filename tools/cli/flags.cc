@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
+#include "tools/cli/console.h"
 #include "watchdog/report/files.h"
 
 namespace rankwatch::cli {
@@ -125,17 +126,25 @@ absl::StatusOr<Credentials> SecretFlags::ReadCredentials() const {
 absl::StatusOr<std::string> SecretFlags::ReadJobKey() const {
   absl::StatusOr<std::string> given = ReadSecret(job_key_, "RANKWATCH_JOB_KEY");
   const std::string config = Variable("XDG_CONFIG_HOME"), home = Variable("HOME");
-  if (!given.ok() || !given->empty() || (config.empty() && home.empty())) return given;
+  if (!given.ok() || !given->empty()) return given;
+  // A home that cannot be used is no reason to keep a job from running.
+  const auto without = [](std::string_view why) {
+    Say(absl::StrCat("there is no job key (", why,
+                     "), so any client of the coordinator can join or read the job; give one with "
+                     "--job-key-file or RANKWATCH_JOB_KEY"));
+    return "";
+  };
+  if (config.empty() && home.empty()) return without("HOME is not set");
   const fs::path path = fs::path(config.empty() ? home + "/.config" : config) / "rankwatch/job-key";
   if (std::error_code error; !fs::exists(path, error)) {
     // A job's agents all get here at once, and the first link wins.
     const std::string own = absl::StrCat(path.string(), ".", NewSecret());
     fs::create_directories(path.parent_path(), error);
-    if (ReplaceFile(own, NewSecret() + "\n", 0600).ok()) fs::create_hard_link(own, path, error);
+    if (ReplaceFile(own, NewSecret() + "\n").ok()) fs::create_hard_link(own, path, error);
     fs::remove(own, error);
   }
-  // A home that cannot be written to is no reason to keep a job from running.
-  return ReadSecret(path, "").value_or("");
+  const absl::StatusOr<std::string> key = ReadSecret(path, "");
+  return key.ok() ? *key : without(key.status().message());
 }
 
 std::string NewSecret() {

@@ -6,26 +6,17 @@
 #include <cerrno>
 #include <string_view>
 #include <tuple>
-#include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "tools/cli/console.h"
+#include "tools/cli/previous.h"
 #include "watchdog/report/files.h"
 
 namespace rankwatch::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-using Names = std::vector<std::string_view>;
-
-Names RunFiles() {
-  Names names = ReportFileNames();
-  names.emplace_back("trace");
-  return names;
-}
 
 // The bytes of job.json that are locked.
 enum Byte {
@@ -74,8 +65,10 @@ absl::Status Read(const Descriptor& file, proto::JobFile& job) {
   std::string json(kMaxFileBytes, 0);
   json.resize(std::max<ssize_t>(0, pread(file.get(), json.data(), json.size(), 0)));
   job.Clear();
-  return FromJson(json, job).ok() ? absl::OkStatus()
-                                  : absl::DataLossError("job.json in --out cannot be read");
+  // The job may since have written a file of its own over it.
+  return kJobFile.Matches(json) && FromJson(json, job).ok()
+             ? absl::OkStatus()
+             : absl::DataLossError("job.json in --out cannot be read");
 }
 
 absl::Status Write(const Descriptor& file, const proto::JobFile& job) {
@@ -86,29 +79,6 @@ absl::Status Write(const Descriptor& file, const proto::JobFile& job) {
   return written ? absl::OkStatus() : absl::ErrnoToStatus(errno, "cannot write job.json in --out");
 }
 
-bool HoldsAny(const fs::path& folder, const Names& names) {
-  return absl::c_any_of(names, [&](std::string_view name) { return fs::exists(folder / name); });
-}
-
-void Move(const Names& names, const fs::path& from, const fs::path& to) {
-  fs::create_directories(to);
-  for (const std::string_view name : names) {
-    if (fs::exists(from / name)) fs::rename(from / name, to / name);
-  }
-}
-
-absl::Status MoveToPrevious(const Names& names, const fs::path& folder) try {
-  if (!HoldsAny(folder, names)) return absl::OkStatus();
-  const fs::path previous = folder / "previous";
-  int number = 1;
-  while (fs::exists(previous / absl::StrCat(number))) ++number;
-  if (HoldsAny(previous, RunFiles())) Move(RunFiles(), previous, previous / absl::StrCat(number));
-  Move(names, folder, previous);
-  return absl::OkStatus();
-} catch (const fs::filesystem_error& error) {
-  return absl::ErrnoToStatus(error.code().value(), "cannot write to " + folder.string());
-}
-
 absl::Status Create(const fs::path& folder) {
   std::error_code error;
   fs::create_directories(folder, error);
@@ -116,7 +86,7 @@ absl::Status Create(const fs::path& folder) {
 }
 
 absl::Status MakeReady(const fs::path& folder, const Descriptor& file, const proto::JobFile& job) {
-  absl::Status status = MoveToPrevious(RunFiles(), folder);
+  absl::Status status = MoveToPrevious(Earlier::kReportAndTraces, folder);
   if (status.ok()) status = Create(folder / "trace");
   return status.ok() ? Write(file, job) : status;
 }
@@ -125,9 +95,10 @@ absl::Status MakeReady(const fs::path& folder, const Descriptor& file, const pro
 
 absl::StatusOr<OutFolder> OutFolder::Enter(const fs::path& path, const proto::JobFile& job) {
   if (absl::Status status = Create(path); !status.ok()) return status;
-  const fs::path name = path / "job.json";
+  const absl::StatusOr<fs::path> name = kJobFile.PathIn(path);
+  if (!name.ok()) return name.status();
   OutFolder folder(fs::absolute(path),
-                   Descriptor(open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)));
+                   Descriptor(open(name->c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600)));
   const Descriptor& file = folder.file_;
   if (!file.valid()) return absl::ErrnoToStatus(errno, "cannot write to " + path.string());
 
@@ -150,7 +121,7 @@ absl::StatusOr<OutFolder> OutFolder::Enter(const fs::path& path, const proto::Jo
 }
 
 absl::StatusOr<proto::JobFile> OutFolder::Inspect(const fs::path& path, bool& live) {
-  const fs::path name = path / "job.json";
+  const fs::path name = kJobFile.PathIn(path).value_or(path / kJobFile.name);
   const Descriptor file(open(name.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file.valid()) return absl::ErrnoToStatus(errno, "cannot read " + name.string());
   live = IsLocked(file, kPresence);
@@ -158,6 +129,11 @@ absl::StatusOr<proto::JobFile> OutFolder::Inspect(const fs::path& path, bool& li
   absl::Status status = Locked(file, kContent, F_RDLCK, [&] { return Read(file, job); });
   if (!status.ok()) return status;
   return job;
+}
+
+bool OutFolder::has_locks() const {
+  struct flock lock = {.l_type = F_RDLCK, .l_whence = SEEK_SET, .l_start = kPresence, .l_len = 1};
+  return fcntl(file_.get(), F_OFD_SETLK, &lock) == 0;
 }
 
 absl::Status OutFolder::StartAttempt(uint32_t attempt) {
@@ -204,10 +180,6 @@ absl::Status OutFolder::WriteReport(const proto::Report& report) {
   }
   TryLock(file_, kReport, F_UNLCK);
   return status;
-}
-
-absl::Status KeepEarlierReport(const fs::path& folder) {
-  return MoveToPrevious(ReportFileNames(), folder);
 }
 
 }  // namespace rankwatch::cli

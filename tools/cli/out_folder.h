@@ -10,20 +10,27 @@
 #include "absl/status/statusor.h"
 #include "proto/coordinator.pb.h"
 #include "watchdog/agent/descriptor.h"
+#include "watchdog/report/own_file.h"
 
 namespace rankwatch::cli {
+
+inline constexpr OwnFile kJobFile = {
+    "job.json", {"{\n \"job\": ", "\n \"attempt\": ", "\n \"token\": "}, /*starts_empty=*/true};
 
 // A run's --out, which all of a job's agents may share. They agree through record locks on
 // job.json, which need no clock and end with their process.
 class OutFolder {
  public:
   // Enters the folder for as long as the result lives. The job's first agent moves an earlier run
-  // to previous/, and the one that was there to previous/N/, where 1 is the oldest.
+  // to previous/.
   static absl::StatusOr<OutFolder> Enter(const std::filesystem::path& path,
                                          const proto::JobFile& job);
 
   // For one that only looks. `live` is whether some agent is in the folder.
   static absl::StatusOr<proto::JobFile> Inspect(const std::filesystem::path& path, bool& live);
+
+  // Without them, each agent takes itself for the only one.
+  bool has_locks() const;
 
   // As the first agent wrote it.
   const proto::JobFile& job() const { return job_; }
@@ -47,9 +54,6 @@ class OutFolder {
   proto::JobFile job_;
   std::optional<std::pair<uint32_t, uint64_t>> written_;  // The last report's attempt and time.
 };
-
-// Moves the report files to previous/ as a new run would, and leaves the traces.
-absl::Status KeepEarlierReport(const std::filesystem::path& folder);
 
 }  // namespace rankwatch::cli
 

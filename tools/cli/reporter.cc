@@ -29,10 +29,15 @@ void Reporter::Watching(int ranks_seen, int world_size) {
 
 void Reporter::Trouble(const std::string& message) { Say(message); }
 
-void Reporter::Tell(proto::Report report, bool last) {
+proto::Report Reporter::Write(proto::Report report) {
   report.set_format(kReportFormat);
   Explain(report);
-  written_ = folder_ != nullptr ? folder_->WriteReport(report) : WriteReportFiles(report, path_);
+  written_ = folder_.ok() ? folder_->WriteReport(report) : folder_.status();
+  return report;
+}
+
+void Reporter::Tell(const proto::Report& found, bool last) {
+  const proto::Report report = Write(found);
   for (const proto::Finding& finding : report.findings()) {
     if (!finding.settled() && !last) continue;
     // An older coordinator gives its findings no id.
@@ -63,7 +68,7 @@ void Reporter::Finish(proto::Report report, const absl::Status& traced) {
   }
   Say(line);
   if (written_.ok() && !report.findings().empty()) {
-    Say(absl::StrCat("the report is in ", (path_ / "report.txt").string()));
+    Say(absl::StrCat("the report is in ", kReportText.PathIn(path_).value_or(path_).string()));
   }
 }
 

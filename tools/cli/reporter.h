@@ -15,8 +15,8 @@ namespace rankwatch::cli {
 // Tells the user about one attempt, and keeps its report files up to date.
 class Reporter final : public Agent::Observer {
  public:
-  // `folder` is null if `path` could not be entered.
-  Reporter(std::filesystem::path path, OutFolder* folder)
+  // `folder` says why, if `path` could not be entered.
+  Reporter(std::filesystem::path path, absl::StatusOr<OutFolder>& folder)
       : path_(std::move(path)), folder_(folder) {}
 
   void Watching(int ranks_seen, int world_size) override;
@@ -24,15 +24,18 @@ class Reporter final : public Agent::Observer {
 
   // A job that is left running may hang for good, so the files are written now.
   void Found(const proto::Report& found) override { Tell(found, /*last=*/false); }
+  void Stopping(const proto::Report& found) override { Write(found); }
 
   // `traced` says why the trace is missing or ends early, if so.
   void Finish(proto::Report report, const absl::Status& traced);
 
  private:
-  void Tell(proto::Report report, bool last);
+  // Returns the report with its wording.
+  proto::Report Write(proto::Report report);
+  void Tell(const proto::Report& found, bool last);
 
   const std::filesystem::path path_;
-  OutFolder* const folder_;
+  absl::StatusOr<OutFolder>& folder_;
   std::set<std::tuple<uint64_t, proto::Finding::Kind, proto::Finding::Severity>> told_;
   std::set<uint64_t> told_resolved_;
   absl::Status written_;

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -15,9 +16,11 @@
 #include "tools/cli/console.h"
 #include "tools/cli/flags.h"
 #include "tools/cli/installation.h"
+#include "tools/cli/job_certificate.h"
 #include "tools/cli/out_folder.h"
 #include "tools/cli/reporter.h"
 #include "watchdog/agent/placement.h"
+#include "watchdog/agent/resources.h"
 #include "watchdog/coordinator/jobs.h"
 #include "watchdog/report/files.h"
 #include "watchdog/trace/format.h"
@@ -29,8 +32,9 @@ namespace fs = std::filesystem;
 
 using Variables = std::map<std::string, std::string>;
 
-// Fills in the job's name and --out, and returns what a first agent writes to job.json.
-proto::JobFile Place(RunOptions& options, const std::string& agent_name) {
+// Fills in the job's name and that of its default folder, and returns what a first agent writes to
+// job.json.
+proto::JobFile Place(RunOptions& options, const std::string& agent_name, std::string& folder_name) {
   const Placement placement = FindPlacement(Variable, options.command);
   std::string& job = options.agent.job;
   const bool attached = options.attach_to != 0;
@@ -45,9 +49,7 @@ proto::JobFile Place(RunOptions& options, const std::string& agent_name) {
                        agent_name);
   }
   job = Printable(job);
-  if (options.out.empty()) {
-    options.out = fs::path("rankwatch-out") / (shared ? SafeName(job) : DatedName(agent_name));
-  }
+  folder_name = shared ? SafeName(job) : DatedName(agent_name);
 
   proto::JobFile file;
   file.set_job(job);
@@ -55,7 +57,31 @@ proto::JobFile Place(RunOptions& options, const std::string& agent_name) {
   file.set_key(options.agent.key);
   file.set_address(options.coordinator.daemon + options.coordinator.listen);
   if (file.address().empty()) file.set_token(NewSecret());
+  const CoordinatorFinder::Options& coordinator = options.coordinator;
+  if (file.address().empty() && coordinator.networked) {
+    file.set_certificate(ServerOfJob(file.token()).certificate);
+  } else if (!coordinator.listen.empty() && WantsJobCertificate(coordinator.credentials)) {
+    file.set_certificate(ServerOfJob(coordinator.credentials.token).certificate);
+  }
   return file;
+}
+
+// In a team's folder, the first user's rankwatch-out is often closed to the second.
+absl::StatusOr<OutFolder> EnterDefault(const std::string& name, const proto::JobFile& job,
+                                       std::string& path) {
+  path = fs::path("rankwatch-out") / name;
+  absl::StatusOr<OutFolder> folder = OutFolder::Enter(path, job);
+  if (!folder.ok()) {
+    const fs::path own = fs::path(absl::StrCat("rankwatch-out-", geteuid())) / name;
+    absl::StatusOr<OutFolder> other = OutFolder::Enter(own, job);
+    if (!other.ok()) return folder;
+    path = own;
+    folder = std::move(other);
+  }
+  if (const fs::path rules = fs::path(path) / ".gitignore"; IsFree(rules)) {
+    ReplaceFile(rules, "*\n").IgnoreError();
+  }
+  return folder;
 }
 
 absl::Status Start(const RunOptions& options, Command& command, const Variables& variables) {
@@ -78,43 +104,50 @@ absl::StatusOr<std::unique_ptr<trace::Writer>> NewTrace(const fs::path& out,
       absl::StrCat(DatedName(agent_name), "-", NewSecret().substr(0, 6), trace::kExtension));
 }
 
-// Returns whether the launcher has started its ranks again, or else when it has ended.
-bool AwaitRestart(Command& command, Journals& journals) {
-  while (journals.restarts_left() && !journals.restarted() && !command.status()) {
-    journals.Wait(absl::Seconds(1), {{command.signal_fd(), POLLIN}});
-    command.HandleSignals();
-    journals.Accept();
-  }
-  return journals.restarted();
+bool IsProof(const proto::Finding& finding) {
+  return finding.severity() == proto::Finding::ERROR &&
+         (!finding.sides().empty() || finding.kind() == proto::Finding::DEADLOCK);
 }
 
-}  // namespace
+int RunUnwatched(const RunOptions& options, Command& command, const absl::Status& why) {
+  Say(absl::StrCat("the command runs unwatched, since ", why.message()));
+  if (options.attach_to == 0) return Refuse(command.Become(options.command).message());
+  std::printf("RANKWATCH_AGENT=%c", 0);
+  return 0;
+}
 
-int Run(RunOptions options) {
-  Command command;
-  if (options.attach_to == 0) {
-    const absl::Status status = Command::CheckRunnable(options.command[0]);
-    if (!status.ok()) return Refuse(status.message());
+// Returns nothing if the status is to be the command's.
+std::optional<int> Watch(RunOptions& options, Command& command) {
+  if (const absl::Status status = CheckResources(); !status.ok()) {
+    return RunUnwatched(options, command, status);
   }
   absl::StatusOr<Variables> variables = PreloadEnvironment();
-  if (!variables.ok()) return Refuse(variables.status().message());
+  if (!variables.ok()) return RunUnwatched(options, command, variables.status());
   const std::string agent_name = absl::StrCat(HostName(), "-", getpid());
-  const proto::JobFile job = Place(options, agent_name);
+  std::string folder_name;
+  const proto::JobFile job = Place(options, agent_name, folder_name);
   if (job.job().size() > Jobs::kMaxNameBytes) {
     return Refuse(absl::StrCat("--job may have at most ", Jobs::kMaxNameBytes, " bytes"));
   }
   absl::StatusOr<Journals> journals = Journals::Listen(job.attempt());
-  if (!journals.ok()) return Refuse(journals.status().message());
+  if (!journals.ok()) return RunUnwatched(options, command, journals.status());
 
   // A wrong path is the user's to mend now. A full or slow disk is no reason to keep a job waiting.
-  absl::StatusOr<OutFolder> entered = OutFolder::Enter(options.out, job);
+  const bool chosen = !options.out.empty();
+  absl::StatusOr<OutFolder> entered =
+      chosen ? OutFolder::Enter(options.out, job) : EnterDefault(folder_name, job, options.out);
   OutFolder* const folder = entered.ok() ? &*entered : nullptr;
   auto trace = folder != nullptr ? NewTrace(options.out, agent_name) : entered.status();
-  if (!trace.ok() && !absl::IsResourceExhausted(trace.status()) &&
+  if (chosen && !trace.ok() && !absl::IsResourceExhausted(trace.status()) &&
       !absl::IsDeadlineExceeded(trace.status())) {
     return Refuse(absl::StrCat(trace.status().message(), "; choose another --out"));
   }
   if (folder != nullptr) options.agent.key = folder->job().key();
+  if (folder != nullptr && !folder->has_locks()) {
+    Say(absl::StrCat(options.out,
+                     " is on a file system with no locks, so agents cannot share it; give each its "
+                     "own --out, and all the same --coordinator or --listen"));
+  }
 
   const bool only_observes = options.agent.stop_on.empty();
   (*variables)["RANKWATCH_AGENT"] = journals->address();
@@ -133,15 +166,16 @@ int Run(RunOptions options) {
   options.agent.py_spy = Prefix() / "lib/rankwatch/py-spy";
   options.agent.tells_before_stop = options.attach_to != 0;
   while (true) {
-    Reporter reporter(options.out, folder);
+    Reporter reporter(options.out, entered);
     trace::Writer* const writer = trace.ok() ? trace->get() : nullptr;
     const Dial dial = [&](const Link::Wake& wake) { return finder.Dial(wake); };
     const proto::Report report =
         Agent(options.agent, command, *journals, dial, writer, reporter).Run();
     reporter.Finish(report, writer != nullptr ? writer->Close() : trace.status());
-    if (!AwaitRestart(command, *journals)) {
+    if (!journals->restarted()) {
       finder.Linger(command);
-      return HasError(report) && !only_observes ? kFoundError : command.status().value_or(1);
+      const bool found = report.stopped() || std::ranges::any_of(report.findings(), IsProof);
+      return found && !only_observes ? std::optional(kFoundError) : std::nullopt;
     }
     journals->StartNextAttempt();
     Say(absl::StrCat("the launcher has restarted the ranks; the report so far moves to ",
@@ -150,6 +184,19 @@ int Run(RunOptions options) {
     const absl::Status moved = folder->StartAttempt(journals->attempt());
     trace = moved.ok() ? NewTrace(options.out, agent_name) : moved;
   }
+}
+
+}  // namespace
+
+int Run(RunOptions options) {
+  Command command;
+  if (options.attach_to == 0) {
+    const absl::Status status = Command::CheckRunnable(options.command[0]);
+    if (!status.ok()) return Refuse(status.message());
+  }
+  if (const std::optional<int> status = Watch(options, command)) return *status;
+  command.EndAlike();
+  return command.status().value_or(1);
 }
 
 }  // namespace rankwatch::cli

@@ -22,7 +22,8 @@ struct RunOptions {
   CoordinatorFinder::Options coordinator;
 };
 
-// Runs the command under an agent, and returns the exit status of `rankwatch run`.
+// Runs the command under an agent, and returns the exit status of `rankwatch run`. It does not
+// return if the command dies of a signal, or has to run unwatched.
 int Run(RunOptions options);
 
 }  // namespace rankwatch::cli

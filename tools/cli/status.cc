@@ -1,8 +1,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
-#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -13,6 +13,7 @@
 #include "tools/cli/commands.h"
 #include "tools/cli/console.h"
 #include "tools/cli/flags.h"
+#include "tools/cli/job_certificate.h"
 #include "tools/cli/out_folder.h"
 #include "tools/cli/status_call.h"
 #include "watchdog/agent/sites.h"
@@ -93,29 +94,38 @@ absl::StatusOr<proto::StatusReply> Look(const StatusFlags& flags) {
   if (!credentials.ok()) return credentials.status();
   proto::StatusRequest request;
   request.set_stacks(flags.stacks);
-  std::error_code error;
-  const auto holds = [&](const char* name) {
-    return !flags.job.empty() && std::filesystem::exists(flags.job + "/" + name, error);
+  const auto holds = [&](const OwnFile& file) {
+    return !flags.job.empty() && file.IsIn(flags.job);
   };
-  if (!holds("job.json") && !holds("report.json")) {
+  if (!holds(kJobFile) && !holds(kReportJson)) {
+    // Another user's files cannot be told from anyone's.
+    const std::string name = absl::StrCat(flags.job, "/", kJobFile.name);
+    if (!flags.job.empty() && access(name.c_str(), R_OK) != 0 && errno == EACCES) {
+      return absl::ErrnoToStatus(errno, "cannot read " + name);
+    }
     const absl::StatusOr<std::string> key = flags.secrets.ReadJobKey();
     if (!key.ok()) return key.status();
     request.set_job(Printable(flags.job));
     request.set_key(*key);
-    return Ask(flags.coordinator, *credentials, request);
+    auto reply = Ask(flags.coordinator, *credentials, request);
+    if (!absl::IsUnavailable(reply.status()) || !WantsJobCertificate(*credentials)) return reply;
+    // It may be an agent that was given --listen.
+    auto again = Ask(flags.coordinator, ClientOfJob(credentials->token), request);
+    return absl::IsUnavailable(again.status()) ? reply : again;
   }
 
   bool live = false;
   const absl::StatusOr<proto::JobFile> file = OutFolder::Inspect(flags.job, live);
-  if (!live && holds("report.json")) return Ended(flags.job);
+  if (!live && holds(kReportJson)) return Ended(flags.job);
   if (!file.ok()) return file.status();
   if (file->address().empty())
     return absl::UnavailableError("the job has no coordinator yet; try again in a moment");
   request.set_job(file->job());
   request.set_key(file->key());
-  auto reply = Ask(file->address(),
-                   file->token().empty() ? *credentials : Credentials{file->token()}, request);
-  return absl::IsNotFound(reply.status()) && holds("report.json") ? Ended(flags.job) : reply;
+  if (!file->token().empty()) *credentials = {file->token()};
+  if (!file->certificate().empty()) *credentials = Pinned(credentials->token, file->certificate());
+  auto reply = Ask(file->address(), *credentials, request);
+  return absl::IsNotFound(reply.status()) && holds(kReportJson) ? Ended(flags.job) : reply;
 }
 
 std::string Headline(const Finding& finding) {

@@ -16,6 +16,9 @@ from tools.dev.notices import write_notices
 # Hundreds of megabytes, and a machine with a GPU has its own.
 NOT_BUNDLED = ("libcublas", "libnccl")
 
+# Every child of a job preloads the library. One on musl would not start if it asked for glibc's loader by name.
+FOR_ANY_LIBC = ("--clear-symbol-version", "__tls_get_addr", "--remove-needed", "ld-linux-x86-64.so.2")
+
 PACKAGE = ROOT / "collectives/python/rankwatch"
 VERSION: str = runpy.run_path(str(PACKAGE / "_version.py"))["__version__"]
 
@@ -27,7 +30,7 @@ def install(prefix: Path, bazel_flags: Sequence[str] = (), portable: bool = Fals
     """A portable installation is stripped, and takes nothing from the build environment."""
     built, env = bazel.build("//:product", flags=bazel_flags), environment("build")
     private = prefix / "lib/rankwatch"
-    place(built / "collectives/nccl/librankwatch.so", prefix / "lib")
+    place(built / "collectives/nccl/librankwatch.so", prefix / "lib", edits=FOR_ANY_LIBC)
     place(built / "collectives/host/libnccl.so.2", private / "host")
     (private / "host/libnccl.so").unlink(missing_ok=True)
     (private / "host/libnccl.so").symlink_to("libnccl.so.2")
@@ -86,7 +89,14 @@ def _libraries_from(env: Path, programs: list[Path]) -> set[Path]:
     return {env / "lib" / name for name in names - {"librankwatch.so"}}
 
 
-def place(source: Path, folder: Path, rpath: str = "", force_rpath: bool = True, strip: bool = False) -> None:
+def place(
+    source: Path,
+    folder: Path,
+    rpath: str = "",
+    force_rpath: bool = True,
+    strip: bool = False,
+    edits: Sequence[str] = (),
+) -> None:
     """Copies an ELF file and renames it into place, so that a job running from the prefix is unharmed.
 
     A forced RPATH outranks LD_LIBRARY_PATH, which on a cluster often has another NCCL or Protobuf.
@@ -100,4 +110,6 @@ def place(source: Path, folder: Path, rpath: str = "", force_rpath: bool = True,
         subprocess.run([tools / f"{bazel.TRIPLE}-strip", "--strip-unneeded", partial], check=True)
     edit = [*(["--force-rpath"] if force_rpath else []), "--set-rpath", rpath] if rpath else ["--remove-rpath"]
     subprocess.run([tools / "patchelf", *edit, partial], check=True)
+    if edits:
+        subprocess.run([tools / "patchelf", *edits, partial], check=True)
     partial.replace(folder / source.name)

@@ -11,9 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "proto/silence.h"
 #include "watchdog/agent/merge.h"
-#include "watchdog/agent/ras.h"
 #include "watchdog/agent/sites.h"
-#include "watchdog/agent/stop.h"
 
 namespace rankwatch {
 namespace {
@@ -70,24 +68,25 @@ Agent::Agent(Options options, Command& command, Journals& journals, Dial dial, t
 proto::Report Agent::Run() {
   StoreGreeting();
   TakeVerdicts(Now());
-  while (!command_.status() && !journals_.restarted()) {
+  while (!command_.status() && !journals_.restarted() && !unkillable_) {
     Turn();
     const absl::Time now = Now();
     if (now >= announce_at_) AnnounceRanks();
     if (const Finding* fatal = Fatal()) {
       stop_at_ = std::min(stop_at_, now + kSettleLimit);
-      if (fatal->settled() || now >= stop_at_) break;
+      if (fatal->settled() || now >= stop_at_) Stop(*fatal);
       continue;
     }
     stop_at_ = absl::InfiniteFuture();
-    if (known_.TakeNews() && std::ranges::any_of(report_.findings(), &Finding::settled)) {
+    if (now >= tell_at_ && known_.TakeNews() &&
+        std::ranges::any_of(report_.findings(), &Finding::settled)) {
       AnnounceRanks();
       ResolveSites();
-      observer_.Found(report_);
+      observer_.Found(Completed());
     }
   }
   Finish();
-  return report_;
+  return Completed();
 }
 
 proto::Hello Agent::Greeting() const {
@@ -120,8 +119,9 @@ void Agent::Turn() {
   command_.HandleSignals();
   for (const int signal : command_.TakeSignals()) {
     const bool notice = signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM;
-    told_to_end_ |= !notice;
-    SendEnding(notice ? proto::Ending::NOTICE : proto::Ending::TOLD_TO_END, signal);
+    const bool end = TellsToEnd(signal);
+    told_to_end_ |= end;
+    if (notice || end) SendEnding(end ? proto::Ending::TOLD_TO_END : proto::Ending::NOTICE, signal);
   }
   TakeVerdicts(now);
   MoveGates(now);
@@ -130,7 +130,7 @@ void Agent::Turn() {
 
 // A rank is at its gate, or a finding waits for the other ranks' calls or stacks.
 bool Agent::InHaste() const {
-  return !awaited_.empty() || !unsent_.empty() || stack_taker_.asking() || stopped_ ||
+  return !awaited_.empty() || !unsent_.empty() || stack_taker_.asking() || stopping_ ||
          !std::ranges::all_of(report_.findings(), &Finding::settled);
 }
 
@@ -196,6 +196,7 @@ void Agent::Forward(absl::Time now) {
   const WatchedProcess::Awaited before = std::exchange(awaited_, journals_.Awaited());
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
+  has_had_ranks_ = has_had_ranks_ || absl::c_any_of(events, std::mem_fn(&proto::Event::has_join));
   if (unsent_.empty()) unsent_.swap(events);
   absl::c_move(events, std::back_inserter(unsent_));
   // A gate's batch does not put off the agent's turn, or all agents would come to send at once.
@@ -211,7 +212,7 @@ void Agent::TakeVerdicts(absl::Time now) {
   for (proto::Verdict& verdict : verdicts) {
     known_.Take(verdict, MonotonicNs());
     // Proof must close the gates before any mark that came with it can open one.
-    if (Fatal() != nullptr) journals_.SetGateState(GateState::kClosed);
+    if (Fatal() != nullptr) MoveGates(now);
     journals_.SetVerified(verdict.verified());
     for (const auto& [process, request] : verdict.stack_requests()) {
       stack_taker_.Ask(process, request, journals_.StackTargets(process));
@@ -236,10 +237,10 @@ void Agent::TakeVerdicts(absl::Time now) {
 
 void Agent::WatchContact(absl::Time now) {
   const absl::Duration limit = SilenceLimit(options_.stall_after, uplink_.pace());
+  // A coordinator that is only slow keeps its stream up.
   const bool silent =
-      last_verdict_ && now - *last_verdict_ >= limit &&
-      (uplink_.state() == Uplink::State::kDown || uplink_.Unanswered(now) >= kLagLimit);
-  known_.SetCutOff(has_peers_ && silent && uplink_.state() != Uplink::State::kRefused);
+      last_verdict_ && now - *last_verdict_ >= limit && uplink_.state() == Uplink::State::kDown;
+  known_.SetCutOff(has_peers_ && silent);
 
   if (std::exchange(told_state_, uplink_.state()) == uplink_.state()) return;
   if (uplink_.state() == Uplink::State::kUp) {
@@ -260,12 +261,23 @@ void Agent::MoveGates(absl::Time now) {
   if (lagging && up && !options_.stop_on.empty()) {
     unchecked_.emplace("updates made while the coordinator lagged, until afterwards");
   }
+  GateState state = !up || lagging || told_to_end_ ? GateState::kOpen : GateState::kChecking;
+  std::map<uint64_t, GateState> others;
+  const auto set = [&](const Finding& finding, GateState to) {
+    const proto::Kin* kin = known_.KinOf(finding);
+    if (kin == nullptr) state = to, others.clear();
+    for (int i = 0; kin != nullptr && i < kin->processes_size(); ++i)
+      others[kin->processes(i)] = to;
+  };
   // Checking may have halted at an error that the job is to survive.
-  const bool halted = std::ranges::any_of(report_.findings(), &Finding::halted);
-  const bool open = !up || lagging || halted || told_to_end_;
-  journals_.SetGateState(Fatal() != nullptr || stopped_ ? GateState::kClosed
-                         : open                         ? GateState::kOpen
-                                                        : GateState::kChecking);
+  for (const Finding& finding : report_.findings()) {
+    if (finding.halted()) set(finding, GateState::kOpen);
+  }
+  for (const Finding& finding : report_.findings()) {
+    if (Stops(finding)) set(finding, GateState::kClosed);
+  }
+  for (const uint64_t victim : victims_) others[victim] = GateState::kClosed;
+  journals_.SetGateState(state, others);
 }
 
 void Agent::AnnounceRanks() {
@@ -276,46 +288,12 @@ void Agent::AnnounceRanks() {
   observer_.Watching(report_.ranks_seen(), report_.world_size());
 }
 
-const Finding* Agent::Fatal() const {
-  const auto fatal = absl::c_find_if(report_.findings(), [&](const Finding& finding) {
-    return finding.severity() == Finding::ERROR && options_.stop_on.contains(finding.kind()) &&
-           !finding.leaves_job_running() && !finding.resolved();
-  });
-  // A job that is being preempted keeps the time that its scheduler gives it.
-  return fatal == report_.findings().end() || told_to_end_ ? nullptr : &*fatal;
-}
-
 // The lines go to the coordinator and the trace too, whose readers may not have the files.
 void Agent::ResolveSites() {
   for (proto::Site& site : rankwatch::ResolveSites(report_)) {
     *unsent_.emplace_back().mutable_site() = std::move(site);
   }
   if (!unsent_.empty()) Flush();
-}
-
-void Agent::Stop() {
-  const bool after_a_wait = Fatal()->sides().empty();
-  AnnounceRanks();
-  stopped_ = true;
-  if (options_.tells_before_stop) {
-    ResolveSites();
-    report_.set_stopped(true);
-    observer_.Found(report_);
-  }
-  SendEnding(proto::Ending::STOPPED, 0);
-  if (after_a_wait) ras_ = AskRas(journals_.ranks());
-  StopRanks({journals_.ranks(), after_a_wait, options_.grace, [this] { Turn(); },
-             [this](const std::string& message) { observer_.Trouble(message); }});
-  if (!journals_.restarts_left() || command_.status()) EndAll();
-}
-
-void Agent::EndAll() {
-  for (const ProcessId& survivor : command_.EndAll()) {
-    unchecked_.insert(absl::StrCat("process ", survivor.pid, ", which could not be killed"));
-    observer_.Trouble(absl::StrCat("process ", survivor.pid, " on ", HostName(),
-                                   " could not be killed. It is stuck in the kernel, usually on a "
-                                   "file system or a GPU driver; the node may need a restart"));
-  }
 }
 
 void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
@@ -329,7 +307,7 @@ void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
 }
 
 void Agent::Finish() {
-  if (Fatal() != nullptr) Stop();
+  while (const Finding* fatal = Fatal()) Stop(*fatal);
 
   // Ranks that outlive the command may write for ever, so the reading is bounded too.
   const absl::Time deadline = Now() + kLastVerdictLimit;
@@ -348,7 +326,7 @@ void Agent::Finish() {
     Await(kPeersEndTime + 2 * uplink_.pace(), [&] { return agents_running_ == 0; });
   }
   // A mismatch can end the command by itself, and leave some of its ranks waiting.
-  if (Fatal() != nullptr && !stopped_) Stop();
+  while (const Finding* fatal = Fatal()) Stop(*fatal);
   ResolveSites();
   uplink_.Close();
   Await(answering ? kLastVerdictLimit : absl::ZeroDuration(), [&] { return have_last_verdict_; });
@@ -363,16 +341,15 @@ void Agent::Finish() {
                            ? "every call after contact with the coordinator was lost"
                            : "every call after the coordinator refused this agent");
   }
-  // A launcher that gives up after a rank's death leaves that rank's workers behind.
-  if (!stopped_ && command_.status().value_or(0) != 0 && !told_to_end_ &&
-      absl::c_any_of(report_.findings(), [&](const Finding& finding) {
-        return finding.severity() == Finding::ERROR && options_.stop_on.contains(finding.kind());
-      })) {
-    EndAll();
-  }
-  report_.mutable_ras()->Assign(ras_.begin(), ras_.end());
-  report_.set_stopped(stopped_);
+  if (stopped_) command_.RestoreTerminal();
   for (const std::string& text : unchecked_) report_.add_unchecked(text);
+}
+
+const proto::Report& Agent::Completed() {
+  report_.mutable_ras()->Assign(ras_.begin(), ras_.end());
+  report_.mutable_cut_off()->Assign(cut_off_.begin(), cut_off_.end());
+  report_.set_stopped(stopped_);
+  return report_;
 }
 
 }  // namespace rankwatch

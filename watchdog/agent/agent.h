@@ -28,8 +28,10 @@ class Agent {
     virtual ~Observer() = default;
     // As many ranks have been seen as are likely to be. Called again if the rest come after all.
     virtual void Watching(int ranks_seen, int world_size) = 0;
-    // Findings that do not stop the job. Called again when they change.
+    // Called again when the findings change.
     virtual void Found(const proto::Report& report) = 0;
+    // Ranks are about to be stopped. Found follows once their launcher has had its say.
+    virtual void Stopping(const proto::Report& report) = 0;
     virtual void Trouble(const std::string& message) = 0;
   };
 
@@ -51,7 +53,7 @@ class Agent {
   Agent(Options options, Command& command, Journals& journals, Dial dial, trace::Writer* trace,
         Observer& observer);
 
-  // Returns when the command has ended, or its ranks have been stopped or restarted.
+  // Returns when the command has ended, its ranks have been restarted, or one cannot be killed.
   proto::Report Run();
 
  private:
@@ -69,11 +71,13 @@ class Agent {
   void MoveGates(absl::Time now);
   void AnnounceRanks();
   void ResolveSites();
-  void Stop();
-  void EndAll();
+  void Stop(const proto::Finding& finding);
   void Finish();
+  // With what the agent itself knows.
+  const proto::Report& Completed();
 
-  // The first finding that is to stop the job, if there is one.
+  // Whether the finding has ranks that are still to be stopped, or is the first to say so.
+  bool Stops(const proto::Finding& finding) const;
   const proto::Finding* Fatal() const;
 
   const Options options_;
@@ -98,16 +102,20 @@ class Agent {
   std::optional<uint64_t> job_time_offset_ns_;  // From the monotonic clock.
   absl::Time announce_at_ = absl::InfiniteFuture();
   absl::Time stop_at_ = absl::InfiniteFuture();
+  absl::Time tell_at_ = absl::InfinitePast();
+  std::set<uint64_t> acted_on_;  // The ids of findings.
+  std::set<uint64_t> victims_;
 
   std::set<std::string> unchecked_;
-  std::vector<std::string> ras_;
+  std::vector<std::string> ras_, cut_off_;
   uint32_t agents_running_ = 0;
   uint64_t run_ = 0;  // The coordinator's id of the job.
   Uplink::State told_state_ = Uplink::State::kUp;
   bool has_peers_ = false;  // Other agents have been heard of.
   bool announced_ = false, announced_all_ = false;
   bool have_last_verdict_ = false;
-  bool stopped_ = false;
+  bool has_had_ranks_ = false;
+  bool stopping_ = false, stopped_ = false, unkillable_ = false;
   bool told_to_end_ = false;
 };
 

@@ -30,7 +30,6 @@ class Attempts {
   void Add(const journal::Header& header) {
     seen_any_ = true;
     restarts_ = std::max(restarts_, header.attempt);
-    max_restarts_ = std::max(max_restarts_, header.max_restarts);
   }
   void NoticeFailure(const journal::Header& header, pid_t parent) {
     if (header.max_restarts > 0) failed_.emplace(parent, header.launcher_rank);
@@ -42,11 +41,10 @@ class Attempts {
   }
 
   uint32_t number() const { return number_; }
-  bool restarts_left() const { return restarts_ < max_restarts_; }
 
  private:
   uint32_t number_;
-  uint32_t restarts_ = 0, max_restarts_ = 0;  // As the launcher counts them.
+  uint32_t restarts_ = 0;  // As the launcher counts them.
   bool seen_any_ = false;
   std::set<std::pair<pid_t, int>> failed_;  // Launchers, and ranks of theirs that ended badly.
 };

@@ -6,10 +6,17 @@
 #include "proto/calls.h"
 
 namespace rankwatch {
+namespace {
+
+// Workers come and go in batches that are small, but that take far more memory than their size.
+constexpr size_t kExitsKept = 64;
+
+}  // namespace
 
 void Backlog::Add(SharedMessage batch) {
   Kept kept = {.bytes = batch->ByteSizeLong()};
   for (const proto::Event& event : batch->batch().events()) {
+    kept.exits += event.has_exited();
     if (event.has_join()) ++marks_[event.join().communicator()].ranks;
     if (event.has_leave() && --marks_[event.leave().communicator()].ranks <= 0) {
       marks_.erase(event.leave().communicator());
@@ -21,6 +28,7 @@ void Backlog::Add(SharedMessage batch) {
   }
   kept.message = std::move(batch);
   bytes_ += kept.bytes;
+  exits_ += kept.exits;
   kept_.push_back(std::move(kept));
   Trim();
 }
@@ -45,11 +53,13 @@ bool Backlog::Verified(const Kept& kept) const {
 }
 
 void Backlog::Trim() {
-  while (bytes_ > max_bytes_ || (bytes_ > history_bytes_ && Verified(kept_.front()))) {
+  while (bytes_ > max_bytes_ ||
+         ((bytes_ > history_bytes_ || exits_ > kExitsKept) && Verified(kept_.front()))) {
     const proto::Batch& batch = kept_.front().message->batch();
     overflowed_ |= batch.number() > most_answered_;
     summary_.Add(batch);
     bytes_ -= kept_.front().bytes;
+    exits_ -= kept_.front().exits;
     kept_.pop_front();
   }
 }

@@ -39,6 +39,7 @@ class Backlog {
   struct Kept {
     SharedMessage message;
     size_t bytes;
+    size_t exits = 0;
     absl::flat_hash_map<uint64_t, uint64_t> last_calls;  // By communicator.
   };
   struct Mark {
@@ -52,7 +53,7 @@ class Backlog {
   const size_t history_bytes_, max_bytes_;
   trace::Summary summary_{kMaxSummaryBytes};
   std::deque<Kept> kept_;
-  size_t bytes_ = 0;
+  size_t bytes_ = 0, exits_ = 0;
   uint64_t answered_ = 0, most_answered_ = 0;  // By this coordinator, and by any.
   absl::flat_hash_map<uint64_t, Mark> marks_;  // Of the communicators that some rank is in.
   bool overflowed_ = false;

@@ -19,7 +19,9 @@ using Names = std::initializer_list<std::string_view>;
 
 // How long a file may stay as it is. A writer pauses while it copies a tensor from the GPU.
 constexpr absl::Duration kPause = absl::Seconds(2), kPauseOfCheckpoint = absl::Seconds(10);
-constexpr absl::Duration kRenameTime = absl::Milliseconds(500);
+
+// Between two files. A process that is blocked can be saving only in another thread.
+constexpr absl::Duration kGap = absl::Seconds(10), kGapIfBlocked = absl::Seconds(3);
 
 constexpr Names kLogEndings = {".log", ".out", ".err", ".csv", ".jsonl", ".wandb", ".lock"};
 constexpr Names kCheckpointWords = {"ckpt", "checkpoint", ".pt",  ".safetensors", ".distcp",
@@ -57,21 +59,27 @@ bool Checkpoints::Growing(const std::string& descriptor, const std::string& path
   return now - known.changed < pause;
 }
 
-std::optional<std::string> Checkpoints::BeingWritten(const std::vector<ProcessId>& processes,
-                                                     absl::Time now) {
-  for (const ProcessId& process : processes) {
-    std::map<int, std::string> files = process.OpenFiles();
-    const std::string outputs[] = {files[1], files[2]};
-    for (const auto& [fd, path] : files) {
-      if (path.starts_with('/') && !path.starts_with("/dev/") && !path.starts_with("/proc/") &&
-          !absl::c_linear_search(outputs, path) && !IsLog(path) &&
-          Growing(absl::StrCat("/proc/", process.pid, "/fd/", fd), path, now)) {
-        last_ = path;
-        last_seen_ = now;
-      }
+std::optional<std::vector<std::string>> Checkpoints::BeingWritten(const ProcessId& process,
+                                                                  const Saving& told,
+                                                                  absl::Time now) {
+  if (!process.Running()) return std::nullopt;
+  Saving& seen = seen_[process.pid];
+  const auto add = [&](const std::string& path) {
+    if (!absl::c_linear_search(seen.files, path)) seen.files.push_back(path);
+  };
+  absl::c_for_each(told.files, add);
+  std::map<int, std::string> files = process.OpenFiles();
+  const std::string outputs[] = {files[1], files[2]};
+  for (const auto& [fd, path] : files) {
+    if (path.starts_with('/') && !path.starts_with("/dev/") && !path.starts_with("/proc/") &&
+        !absl::c_linear_search(outputs, path) && !IsLog(path) &&
+        Growing(absl::StrCat("/proc/", process.pid, "/fd/", fd), path, now)) {
+      add(path);
+      seen.last = now;
     }
   }
-  return now - last_seen_ < kRenameTime ? std::optional(last_) : std::nullopt;
+  const bool saving = now - std::max(seen.last, told.last) < (told.blocked ? kGapIfBlocked : kGap);
+  return saving ? std::optional(seen.files) : std::nullopt;
 }
 
 }  // namespace rankwatch

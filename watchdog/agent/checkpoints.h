@@ -11,13 +11,21 @@
 
 namespace rankwatch {
 
-// Tells whether processes are in the middle of writing a checkpoint: a file, other than a log, that
-// they hold open for writing and that has lately grown.
+// What a process's journal tells of its saving.
+struct Saving {
+  absl::Time last = absl::InfinitePast();  // When it last began a file, or stored many bytes.
+  std::vector<std::string> files;          // That it has lately begun.
+  bool blocked = false;                    // In a call or at a gate.
+};
+
+// Tells whether processes are in the middle of a checkpoint. A process is while it has a file other
+// than a log open for writing that has lately grown, and for a while after, since it may be
+// gathering what goes into the next file.
 class Checkpoints {
  public:
-  // Returns the path of one. It goes on doing so for a moment after the last is closed, which
-  // leaves time to rename it or to open the next.
-  std::optional<std::string> BeingWritten(const std::vector<ProcessId>& processes, absl::Time now);
+  // Nothing if the process is not. Otherwise the files so far, as far as they are known.
+  std::optional<std::vector<std::string>> BeingWritten(const ProcessId& process, const Saving& told,
+                                                       absl::Time now);
 
  private:
   struct File {
@@ -28,8 +36,7 @@ class Checkpoints {
   bool Growing(const std::string& descriptor, const std::string& path, absl::Time now);
 
   std::map<std::string, File> files_;
-  std::string last_;
-  absl::Time last_seen_ = absl::InfinitePast();
+  std::map<pid_t, Saving> seen_;
 };
 
 }  // namespace rankwatch

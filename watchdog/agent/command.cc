@@ -1,7 +1,6 @@
 #include "watchdog/agent/command.h"
 
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -12,17 +11,11 @@
 #include <filesystem>
 #include <string_view>
 
-#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
-#include "absl/time/clock.h"
 
 namespace rankwatch {
 namespace {
-
-// Long enough for a launcher to remove its files and tell its other nodes.
-constexpr absl::Duration kLauncherExitTime = absl::Seconds(3);
-constexpr absl::Duration kKillTime = absl::Seconds(15);
 
 std::vector<char*> Pointers(std::vector<std::string>& strings) {
   std::vector<char*> pointers;
@@ -34,23 +27,27 @@ std::vector<char*> Pointers(std::vector<std::string>& strings) {
 
 bool InForeground() { return tcgetpgrp(STDERR_FILENO) == getpgrp(); }
 
+// Lets a blocked signal have its default effect on this process.
+void Suffer(int signal) {
+  sigset_t one;
+  sigemptyset(&one);
+  sigaddset(&one, signal);
+  const sighandler_t before = std::signal(signal, SIG_DFL);
+  raise(signal);
+  pthread_sigmask(SIG_UNBLOCK, &one, nullptr);
+  pthread_sigmask(SIG_BLOCK, &one, nullptr);
+  std::signal(signal, before);
+}
+
 }  // namespace
 
 Command::Command() {
-  sigset_t taken;
-  sigemptyset(&taken);
-  for (const int signal : {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM}) {
-    sigaddset(&taken, signal);
-  }
-  signals_ = Descriptor(signalfd(-1, &taken, SFD_NONBLOCK | SFD_CLOEXEC));
-  // These would end the agent over its own output.
-  sigaddset(&taken, SIGPIPE);
-  sigaddset(&taken, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &taken, &original_mask_);
+  sigset_t all;
+  sigfillset(&all);
+  signals_ = Descriptor(signalfd(-1, &all, SFD_NONBLOCK | SFD_CLOEXEC));
+  pthread_sigmask(SIG_BLOCK, &all, &original_mask_);
   // While SIGCHLD is ignored, the kernel discards the command's status.
-  signal(SIGCHLD, SIG_DFL);
-  // Orphans become this process's children, so none escapes Descendants.
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  original_on_child_ = signal(SIGCHLD, SIG_DFL);
   if (termios settings; InForeground() && tcgetattr(STDERR_FILENO, &settings) == 0) {
     terminal_ = settings;
   }
@@ -89,6 +86,9 @@ absl::Status Command::Start(const std::vector<std::string>& arguments,
   for (const auto& [name, value] : environment) variables.push_back(absl::StrCat(name, "=", value));
   const std::vector<char*> argv = Pointers(words), envp = Pointers(variables);
 
+  // Orphans become this process's children, so that their stacks and statuses can still be read.
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+
   // Unlike posix_spawn, execvpe runs a script that has no #! line, as a shell would. The pipe
   // closes when it succeeds, and otherwise carries the reason.
   int ends[2];
@@ -100,24 +100,46 @@ absl::Status Command::Start(const std::vector<std::string>& arguments,
     pid_ = fork();
     error = pid_ < 0 ? errno : 0;
     if (pid_ == 0) {
-      sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+      RestoreSignals();
       execvpe(argv[0], argv.data(), envp.data());
       error = errno;
       _exit(write(writing.get(), &error, sizeof error) > 0 ? 127 : 126);
     }
   }
+  if (error == 0) witness_.Start();
   if (error == 0 && read(reading.get(), &error, sizeof error) <= 0) return absl::OkStatus();
   return absl::ErrnoToStatus(error, "cannot run " + arguments[0]);
+}
+
+absl::Status Command::Become(std::vector<std::string> arguments) {
+  prctl(PR_SET_CHILD_SUBREAPER, 0);
+  RestoreSignals();
+  execvp(arguments[0].c_str(), Pointers(arguments).data());
+  return absl::ErrnoToStatus(errno, "cannot run " + arguments[0]);
+}
+
+void Command::RestoreSignals() const {
+  signal(SIGCHLD, original_on_child_);
+  sigprocmask(SIG_SETMASK, &original_mask_, nullptr);
+}
+
+void Command::Reap() {
+  int status = 0;
+  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+    if (pid != pid_) continue;
+    suspended_ = WIFSTOPPED(status);
+    if (WIFEXITED(status)) status_ = WEXITSTATUS(status);
+    if (WIFSIGNALED(status)) status_ = 128 + (fatal_signal_ = WTERMSIG(status));
+  }
 }
 
 void Command::HandleSignals() {
   for (signalfd_siginfo info; read(signals_.get(), &info, sizeof info) == sizeof info;) {
     const auto signal = static_cast<int>(info.ssi_signo);
-    if (signal == SIGCHLD) {
-      int status = 0;
-      for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        if (pid == pid_) status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-      }
+    const auto sender = static_cast<pid_t>(info.ssi_pid);
+    if (signal == SIGCHLD) Reap();
+    // The kernel tells this process of its own children, output and use of the CPU.
+    if (sender == getpid() || (info.ssi_code > 0 && (signal == SIGCHLD || signal == SIGXCPU))) {
       continue;
     }
     // Under nohup, a hangup ends nothing.
@@ -125,36 +147,26 @@ void Command::HandleSignals() {
         sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_IGN) {
       received_.push_back(signal);
     }
-    // The terminal sends Ctrl-C and Ctrl-\ to the whole group, so the command has them already.
-    const bool typed = info.ssi_code == SI_KERNEL && (signal == SIGINT || signal == SIGQUIT);
-    if (!typed && !status_ && pid_ > 0) kill(pid_, signal);
+    if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) suspending_signal_ = signal;
+    if (signal == SIGCONT) suspending_signal_ = 0;
+    if (status_ || pid_ <= 0) continue;
+    if (!witness_.AlsoGot(signal, sender) || getpgid(pid_) != getpgrp()) kill(pid_, signal);
   }
+  // A shell takes its terminal back only when the process that it started has stopped.
+  if (suspended_ && suspending_signal_ != 0) Suffer(std::exchange(suspending_signal_, 0));
   if (adopted_ && !adopted_->Running()) status_ = 0;
 }
 
-std::vector<ProcessId> Command::EndAll() {
-  EndDescendants(SIGTERM, kLauncherExitTime);
-  std::vector<ProcessId> survivors = EndDescendants(SIGKILL, kKillTime);
-  if (terminal_ && InForeground()) tcsetattr(STDERR_FILENO, TCSANOW, &*terminal_);
-  return survivors;
+void Command::EndAlike() {
+  if (fatal_signal_ == 0) return;
+  witness_.End();
+  // A dump of this process could replace the command's.
+  prctl(PR_SET_DUMPABLE, 0);
+  Suffer(fatal_signal_);
 }
 
-std::vector<ProcessId> Command::EndDescendants(int signal, absl::Duration time) {
-  const absl::Time deadline = absl::Now() + time;
-  std::vector<ProcessId> signalled;
-  while (true) {
-    std::vector<ProcessId> left = Descendants(getpid());
-    HandleSignals();
-    if (left.empty() || absl::Now() >= deadline) return left;
-    for (const ProcessId& process : left) {
-      if (absl::c_linear_search(signalled, process)) continue;
-      process.Signal(signal);
-      signalled.push_back(process);
-    }
-    // The death of a grandchild sends no signal here.
-    pollfd signals = {signals_.get(), POLLIN};
-    poll(&signals, 1, 20);
-  }
+void Command::RestoreTerminal() const {
+  if (terminal_ && InForeground()) tcsetattr(STDERR_FILENO, TCSANOW, &*terminal_);
 }
 
 }  // namespace rankwatch

@@ -14,12 +14,17 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "watchdog/agent/descriptor.h"
+#include "watchdog/agent/group_witness.h"
 #include "watchdog/agent/process_table.h"
 
 namespace rankwatch {
 
-// The user's command and every process that comes of it. The command shares this process's group,
-// terminal and descriptors, so it behaves as it would if started directly.
+inline bool TellsToEnd(int signal) {
+  return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
+}
+
+// The user's command. It shares this process's group, terminal and descriptors, so it behaves as it
+// would if started directly.
 class Command {
  public:
   // Takes over this process's signals, so it must be made before any thread is.
@@ -32,6 +37,9 @@ class Command {
   absl::Status Start(const std::vector<std::string>& arguments,
                      const std::map<std::string, std::string>& environment);
 
+  // In place of Start: this process becomes the command. Returns only if that fails.
+  absl::Status Become(std::vector<std::string> arguments);
+
   // In place of Start: the command is a process that runs already. It is passed no signals, and
   // its status is zero.
   void Adopt(const ProcessId& process) { adopted_ = process; }
@@ -39,7 +47,7 @@ class Command {
   // Readable when HandleSignals has work.
   int signal_fd() const { return signals_.get(); }
 
-  // Passes signals on to the command, and reaps children.
+  // Passes on the signals that the command has not had by itself, and reaps children.
   void HandleSignals();
 
   // As a shell gives it, once the command has ended.
@@ -48,19 +56,29 @@ class Command {
   // The signals that have come since the last call, but for those that the command ignores.
   std::vector<int> TakeSignals() { return std::exchange(received_, {}); }
 
-  // Ends every process that is left, and restores the terminal. Returns those that would not die.
-  std::vector<ProcessId> EndAll();
+  // If the command died of a signal, so does this process. A shell's loop ends only then.
+  void EndAlike();
+
+  std::optional<ProcessId> process() const { return status_ ? std::nullopt : ProcessId::Of(pid_); }
+
+  // Killed ranks cannot undo what they have set.
+  void RestoreTerminal() const;
 
  private:
-  // Sends `signal` to each descendant once, until none is left or the time is up.
-  std::vector<ProcessId> EndDescendants(int signal, absl::Duration time);
+  void RestoreSignals() const;
+  void Reap();
 
   sigset_t original_mask_;
+  sighandler_t original_on_child_;
   Descriptor signals_;
+  GroupWitness witness_;
   std::optional<termios> terminal_;
   pid_t pid_ = 0;
   std::optional<ProcessId> adopted_;
   std::optional<int> status_;
+  int fatal_signal_ = 0;
+  bool suspended_ = false;
+  int suspending_signal_ = 0;  // That this process has had, and not yet obeyed.
   std::vector<int> received_;
 };
 

@@ -169,6 +169,7 @@ bool Decoder::Fill(const journal::Call& record, std::string_view counts, proto::
   signature.set_reduction(static_cast<proto::Reduction>(record.reduction));
   signature.set_peer(record.peer);
   signature.set_tag(record.tag);
+  signature.set_at_most(record.at_most != 0);
   signature.mutable_shape()->Assign(record.shape, record.shape + record.dimensions);
   CopyNumbers(counts.substr(0, counts.size() / 2), *signature.mutable_send_counts());
   CopyNumbers(counts.substr(counts.size() / 2), *signature.mutable_receive_counts());

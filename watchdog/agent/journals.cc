@@ -88,9 +88,7 @@ void Journals::Accept() {
       NoticeExits();
       ++count_;
       const pid_t parent = process->parent_pid();
-      for (const auto& other : processes_) {
-        if (other->process() && other->process()->pid == parent) process->SetParent(other->id());
-      }
+      process->SetParent(WatchedAncestor(parent));
       if (attempts_.StartsNext(*process->header(), parent)) {
         next_attempt_.push_back(std::move(process));
         return true;
@@ -101,6 +99,16 @@ void Journals::Accept() {
     }
     return true;
   });
+}
+
+uint64_t Journals::WatchedAncestor(pid_t pid) const {
+  for (auto ancestor = ProcessId::Of(pid); ancestor && ancestor->pid != getpid();
+       ancestor = ProcessId::Of(ancestor->Parent())) {
+    for (const auto& other : processes_) {
+      if (other->process() == ancestor) return other->id();
+    }
+  }
+  return 0;
 }
 
 std::vector<proto::Event> Journals::Read() {
@@ -163,9 +171,20 @@ void Journals::SetVerified(const WatchedProcess::Verified& verified) {
   for (const auto& process : processes_) process->SetVerified(verified);
 }
 
-void Journals::SetGateState(journal::GateState state) {
+void Journals::SetGateState(journal::GateState state,
+                            const std::map<uint64_t, journal::GateState>& others) {
   gate_state_ = state;
-  for (const auto& process : processes_) process->SetGateState(state);
+  for (const auto& process : processes_) {
+    const auto other = others.find(process->id());
+    process->SetGateState(other == others.end() ? state : other->second);
+  }
+}
+
+Saving Journals::SavingOf(const ProcessId& process) const {
+  for (const auto& watched : processes_) {
+    if (watched->process() == process) return watched->saving();
+  }
+  return {};
 }
 
 std::vector<ProcessId> Journals::ranks() const {

@@ -4,6 +4,7 @@
 #include <poll.h>
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -44,7 +45,12 @@ class Journals {
 
   WatchedProcess::Awaited Awaited() const;
   void SetVerified(const WatchedProcess::Verified& verified);
-  void SetGateState(journal::GateState state);
+  // `others` has the processes whose state is not `state`.
+  void SetGateState(journal::GateState state,
+                    const std::map<uint64_t, journal::GateState>& others = {});
+
+  const std::vector<std::unique_ptr<WatchedProcess>>& processes() const { return processes_; }
+  Saving SavingOf(const ProcessId& process) const;
 
   // The processes that have joined something.
   std::vector<ProcessId> ranks() const;
@@ -59,15 +65,15 @@ class Journals {
 
   // An elastic launcher's restarts. The ranks of the next attempt are not read until it is started.
   uint32_t attempt() const { return attempts_.number(); }
-  bool restarts_left() const { return attempts_.restarts_left(); }
   bool restarted() const { return !next_attempt_.empty(); }
   void StartNextAttempt();
 
-  // Takes the journals that have been handed over. Read does so too.
-  void Accept();
-
  private:
   explicit Journals(uint32_t attempt) : attempts_(attempt) {}
+  // Takes the journals that have been handed over.
+  void Accept();
+  // The id of the nearest watched process from `pid` upwards, or zero.
+  uint64_t WatchedAncestor(pid_t pid) const;
   void NoticeFailures();
   StackTarget TargetOf(const ProcessId& process, bool in_child) const;
 

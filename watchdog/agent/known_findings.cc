@@ -27,6 +27,7 @@ void KnownFindings::Take(proto::Verdict& verdict, uint64_t now_ns) {
   if (verdict.has_report()) {
     report_ = std::move(*verdict.mutable_report());
     UnpackRanks(report_);
+    for (const auto& [id, kin] : verdict.kin()) kin_[id] = kin;
     // The coordinator cannot know how long its verdict takes to arrive.
     for (Finding& finding : *report_.mutable_findings()) {
       if (finding.proof_time_ns() == 0 || !owns_(finding.proof_process())) continue;
@@ -39,6 +40,11 @@ void KnownFindings::Take(proto::Verdict& verdict, uint64_t now_ns) {
   report_.set_world_size(verdict.world_size());
   report_.set_operations_checked(verdict.operations_checked());
   report_.set_job_time_ns(verdict.job_time_ns());
+}
+
+const proto::Kin* KnownFindings::KinOf(const Finding& finding) const {
+  const auto kin = kin_.find(finding.id());
+  return kin == kin_.end() ? nullptr : &kin->second;
 }
 
 void KnownFindings::NoticeRestart() {

@@ -32,11 +32,15 @@ class KnownFindings {
   // Whether the findings have changed since the last call.
   bool TakeNews() { return std::exchange(news_, false); }
 
+  // Null if the error is about the whole job.
+  const proto::Kin* KinOf(const proto::Finding& finding) const;
+
  private:
   void AddOwn();
 
   const std::function<bool(uint64_t)> owns_;
   proto::Report report_;
+  std::map<uint64_t, proto::Kin> kin_;
   std::map<uint64_t, double> detection_ms_;  // By the time of the call that completed the proof.
   std::vector<proto::Finding> earlier_;
   std::optional<proto::Finding> cut_off_;

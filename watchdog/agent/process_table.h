@@ -25,6 +25,12 @@ struct ProcessId {
   // Zero once the process has ended.
   pid_t Parent() const;
 
+  // The words are ended by NUL.
+  std::string CommandLine() const;
+
+  // What it has sent to storage so far.
+  uint64_t BytesStored() const;
+
   // What each descriptor is: a path, or a text such as "socket:[123]".
   std::map<int, std::string> OpenFiles() const;
 
@@ -36,6 +42,10 @@ struct ProcessId {
 
 // Every running process below `root`, parents first, but for `others` and what is below them.
 std::vector<ProcessId> Descendants(pid_t root, const std::vector<ProcessId>& others = {});
+
+// The same, without those that were detached so as to outlive `root`: by `nohup`, or into a process
+// group of their own.
+std::vector<ProcessId> Workers(pid_t root, const std::vector<ProcessId>& others);
 
 }  // namespace rankwatch
 

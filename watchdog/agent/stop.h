@@ -6,24 +6,32 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "watchdog/agent/checkpoints.h"
 #include "watchdog/agent/process_table.h"
 
 namespace rankwatch {
 
 struct StopPlan {
   std::vector<ProcessId> ranks;
+  std::vector<ProcessId> spared;  // Other ranks, which these may have started.
   // After a mismatch, handlers for SIGTERM would run collectives and save bad state.
   bool terminate_first;
   // How long checkpoints may take to finish, in all.
   absl::Duration grace;
+  std::function<Saving(const ProcessId&)> saving;
   // Returns after a moment, in which the agent goes on with its other work.
   std::function<void()> pause;
   std::function<void(const std::string&)> say;
 };
 
-// Kills the ranks and what they have started, once their checkpoints are written. Their launcher is
-// left to see them go.
-void StopRanks(const StopPlan& plan);
+struct StopOutcome {
+  std::vector<std::string> cut_off;  // The files of checkpoints that outlasted the grace.
+  std::vector<ProcessId> survivors;
+};
+
+// Kills the ranks and their workers, once their checkpoints are written. To all else, it is as if
+// they had crashed.
+StopOutcome StopRanks(const StopPlan& plan);
 
 }  // namespace rankwatch
 

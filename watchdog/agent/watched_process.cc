@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/time/clock.h"
 #include "collectives/journal/channel.h"
 #include "proto/printable.h"
 
@@ -16,6 +17,13 @@ namespace {
 
 // One process that writes without pause must not keep the agent from the others.
 constexpr int kMaxEntriesPerRead = 4096;
+
+// A rank that stores this much in this time is taken to be saving.
+constexpr uint64_t kSavingBytes = 1 << 20, kSavingIntervalNs = 1'000'000'000;
+
+// Files that are begun within this time of each other are of one checkpoint.
+constexpr absl::Duration kCheckpointSpan = absl::Seconds(10);
+constexpr size_t kMaxCheckpointFiles = 16;
 
 }  // namespace
 
@@ -98,7 +106,12 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
        entries < kMaxEntriesPerRead && (entry = reader_.Next()); ++entries) {
     std::optional<proto::Event> event = decoder_.Decode(*entry);
     if (!event) continue;
+    if (event->note().kind() == proto::Note::SAVING) {
+      NoticeSave(event->note().text());
+      continue;
+    }
     is_rank_ |= event->has_join();
+    communicates_ |= event->join().communicator() != 0;
     const uint64_t time_ns = event->time_ns();
     Append(events, time_ns, *std::move(event));
   }
@@ -117,10 +130,36 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
     return;
   }
   if (entries == kMaxEntriesPerRead) return;
+  NoticeStoring(now_ns);
   if (look_at_waits) AppendWaits(waits, exit_ ? exit_ns_ : now_ns, events);
   if (stacks_) *Append(events, now_ns).mutable_stacks() = *std::exchange(stacks_, std::nullopt);
   finished_ = exit_.has_value();
   if (finished_) *Append(events, exit_ns_).mutable_exited() = *exit_;
+}
+
+void WatchedProcess::NoticeSave(const std::string& path) {
+  std::vector<std::string>& files = saving_.files;
+  if (absl::Now() - std::exchange(saving_.last, absl::Now()) > kCheckpointSpan) files.clear();
+  std::erase(files, path);
+  if (!path.empty()) files.push_back(path);
+  if (files.size() > kMaxCheckpointFiles) files.erase(files.begin());
+}
+
+void WatchedProcess::NoticeStoring(uint64_t now_ns) {
+  if (!is_rank_ || !process() || exit_ || now_ns - stored_ns_ < kSavingIntervalNs) return;
+  stored_ns_ = now_ns;
+  const uint64_t bytes = process()->BytesStored();
+  if (bytes >= std::exchange(stored_bytes_, bytes).value_or(bytes) + kSavingBytes) NoticeSave("");
+}
+
+Saving WatchedProcess::saving() const {
+  Awaited awaited;
+  AddAwaited(awaited);
+  Saving saving = saving_;
+  saving.blocked = !awaited.empty() || std::ranges::any_of(reader_.Waits(), [](const auto& wait) {
+    return wait.state == proto::Wait::BLOCKED;
+  });
+  return saving;
 }
 
 // Nearly every wait ends before it has been seen twice, and so costs the coordinator nothing.

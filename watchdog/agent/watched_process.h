@@ -11,6 +11,7 @@
 
 #include "collectives/journal/reader.h"
 #include "proto/events.pb.h"
+#include "watchdog/agent/checkpoints.h"
 #include "watchdog/agent/decoder.h"
 #include "watchdog/agent/descriptor.h"
 #include "watchdog/agent/exit_watch.h"
@@ -52,9 +53,15 @@ class WatchedProcess {
   void SetGateState(journal::GateState state);
   void SetParent(uint64_t parent) { parent_ = parent; }
 
+  Saving saving() const;
+
   uint64_t id() const { return id_; }
   pid_t parent_pid() const { return parent_pid_; }
   bool is_rank() const { return is_rank_; }
+  // It is to be a rank, and has no communicator yet.
+  bool unjoined() const {
+    return !communicates_ && (is_rank_ || (header_->launcher_rank >= 0 && parent_ == 0));
+  }
   const std::optional<ProcessId>& process() const { return watch_.process(); }
   bool failed() const { return exit_ && (!exit_->has_status() || exit_->status() != 0); }
   int exit_fd() const { return exit_ ? -1 : watch_.fd(); }
@@ -67,6 +74,8 @@ class WatchedProcess {
                  const Descriptor& connection, uint64_t id);
   proto::Event& Append(std::vector<proto::Event>& events, uint64_t time_ns,
                        proto::Event&& event = {});
+  void NoticeSave(const std::string& path);
+  void NoticeStoring(uint64_t now_ns);
   void AppendWaits(const std::vector<journal::Wait>& waits, uint64_t now_ns,
                    std::vector<proto::Event>& events);
 
@@ -86,9 +95,13 @@ class WatchedProcess {
   std::optional<proto::Stacks> stacks_;
   std::optional<proto::Exit> exit_;
   uint64_t exit_ns_ = 0;
+  Saving saving_;
+  std::optional<uint64_t> stored_bytes_;
+  uint64_t stored_ns_ = 0;  // When they were counted.
   bool gap_ahead_ = false;
   bool announced_ = false;
   bool is_rank_ = false;
+  bool communicates_ = false;
   bool finished_ = false;
 };
 

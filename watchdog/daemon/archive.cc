@@ -62,7 +62,7 @@ absl::Status Archive::End(uint64_t run, const proto::Report& report,
   absl::Status status;
   for (size_t i = 0; i < traces.size() && status.ok(); ++i) {
     status = ReplaceFile(jobs_ / name / "trace" / absl::StrCat("agent-", i, trace::kExtension),
-                         traces[i], 0600);
+                         traces[i]);
   }
   status.Update(WriteReportFiles(report, jobs_ / name));
   Keep(name);

@@ -22,24 +22,23 @@ namespace rankwatch {
 namespace {
 
 struct Form {
-  std::string_view file;
+  OwnFile file;
   std::string (*render)(const proto::Report&);
 };
 
-constexpr std::string_view kJsonFile = "report.json";
 constexpr Form kForms[] = {
-    {kJsonFile, [](const proto::Report& report) { return ToJson(report); }},
-    {"report.txt", [](const proto::Report& report) { return RenderText(report, Colour::kOff); }},
-    {"report.html", RenderHtml},
-    {"report.md", RenderMarkdown},
+    {kReportJson, [](const proto::Report& report) { return ToJson(report); }},
+    {kReportText, [](const proto::Report& report) { return RenderText(report, Colour::kOff); }},
+    {{"report.html", {"<title>rankwatch: "}}, RenderHtml},
+    {{"report.md", {"### rankwatch ", "<summary>What was checked</summary>"}}, RenderMarkdown},
 };
 
 }  // namespace
 
-absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view content, mode_t mode) {
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view content) {
   // Processes on several machines may be writing it.
   const std::string partial = absl::StrCat(path.string(), ".", std::random_device()(), ".partial");
-  const int fd = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  const int fd = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
   for (ssize_t written = 0; fd >= 0 && !content.empty(); content.remove_prefix(written)) {
     written = write(fd, content.data(), content.size());
     if (written < 0) break;
@@ -82,23 +81,26 @@ absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem
   std::filesystem::create_directories(folder, error);
   if (error) return absl::ErrnoToStatus(error.value(), "cannot create " + folder.string());
   absl::Status status;
-  for (const Form& form : kForms)
-    status.Update(ReplaceFile(folder / form.file, form.render(report)));
+  for (const Form& form : kForms) {
+    const absl::StatusOr<std::filesystem::path> path = form.file.PathIn(folder);
+    status.Update(path.ok() ? ReplaceFile(*path, form.render(report)) : path.status());
+  }
   return status;
 }
 
-std::vector<std::string_view> ReportFileNames() {
-  std::vector<std::string_view> names;
-  for (const Form& form : kForms) names.push_back(form.file);
-  return names;
+std::vector<OwnFile> ReportFiles() {
+  std::vector<OwnFile> files;
+  for (const Form& form : kForms) files.push_back(form.file);
+  return files;
 }
 
 absl::StatusOr<proto::Report> ReadReport(const std::filesystem::path& folder) {
-  const absl::StatusOr<std::string> json = ReadFile(folder / kJsonFile);
+  const absl::StatusOr<std::filesystem::path> path = kReportJson.PathIn(folder);
+  const absl::StatusOr<std::string> json = path.ok() ? ReadFile(*path) : path.status();
   if (!json.ok()) return json.status();
   proto::Report report;
   if (FromJson(*json, report).ok()) return report;
-  return absl::DataLossError((folder / kJsonFile).string() + " is not a rankwatch report");
+  return absl::DataLossError(path->string() + " is not a rankwatch report");
 }
 
 std::string SafeName(std::string_view label) {

@@ -1,8 +1,6 @@
 #ifndef WATCHDOG_REPORT_FILES_H_
 #define WATCHDOG_REPORT_FILES_H_
 
-#include <sys/types.h>
-
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -10,17 +8,22 @@
 
 #include "absl/status/statusor.h"
 #include "proto/report.pb.h"
+#include "watchdog/report/own_file.h"
 
 namespace rankwatch {
 
+inline constexpr OwnFile kReportJson = {
+    "report.json", {"\"format\":", "\"world_size\":", "\"operations_checked\":"}};
+inline constexpr OwnFile kReportText = {"report.txt", {"Job ", ": checked ", " rank"}};
+
 // Writes the report in each of its forms in `folder`, which is created if need be.
 absl::Status WriteReportFiles(const proto::Report& report, const std::filesystem::path& folder);
-std::vector<std::string_view> ReportFileNames();
+std::vector<OwnFile> ReportFiles();
 absl::StatusOr<proto::Report> ReadReport(const std::filesystem::path& folder);
 
-// The file is replaced whole or not at all.
-absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view content,
-                         mode_t mode = 0666);
+// The file is replaced whole or not at all. It is for its owner alone, since what rankwatch writes
+// may hold a job's paths, source lines and exceptions.
+absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view content);
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path);
 
 // With the fields' names as they are declared.

@@ -164,6 +164,9 @@ std::string RenderText(const proto::Report& report, Colour colour) {
 
 std::string RenderEnding(const proto::Report& report, Colour colour) {
   Page page(colour);
+  if (!report.cut_off().empty()) page.Add("The stop may have cut off:", kBold).EndLine();
+  for (const std::string& path : report.cut_off()) page.Add("  ").Add(path).EndLine();
+  if (!report.cut_off().empty()) page.EndParagraph();
   if (!report.ras().empty()) page.Add("NCCL's RAS service reported:", kBold).EndLine();
   for (const std::string& line : report.ras()) page.Add("  ").Add(line).EndLine();
   if (!report.ras().empty()) page.EndParagraph();

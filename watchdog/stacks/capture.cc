@@ -64,7 +64,8 @@ class Capture {
       if (target_.in_child && !main) continue;
       thread.set_in_child(target_.in_child);
       if (!main && thread.python().empty() &&
-          (hooked ? !HasMadeCalls(thread.tid()) && !thread.name().starts_with("pt_autograd") : thread.name() == "rankwatch")) {
+          (hooked ? !HasMadeCalls(thread.tid()) && !thread.name().starts_with("pt_autograd")
+                  : thread.name() == "rankwatch")) {
         thread.set_inert(true);
       } else if (++unwound <= kMaxUnwound) {
         AddNative(unwinder, thread);
