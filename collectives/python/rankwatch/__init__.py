@@ -6,7 +6,8 @@ Importing this package does not import torch.
 
 from rankwatch._init import init
 from rankwatch._labels import key, note, step
-from rankwatch._reduce import MissingKeysError, Reduced, reduce_dict
+from rankwatch._reduce import MissingKeysError, reduce_dict
+from rankwatch._reduced import Reduced
 from rankwatch._version import __version__ as __version__
 from rankwatch._zero_loss import zero_loss
 

@@ -5,19 +5,25 @@ from __future__ import annotations
 import math
 import warnings
 import weakref
-from typing import TYPE_CHECKING, Any, Dict, Literal, Mapping, SupportsFloat
+from typing import TYPE_CHECKING, Any, Literal, Mapping, SupportsFloat, Union, overload
 
 from rankwatch import _labels
 from rankwatch._backend_names import plain_names
+from rankwatch._reduced import Reduced
 
 if TYPE_CHECKING:
     import torch
+
+Values = Mapping[str, SupportsFloat]
+OnMissing = Literal["present", "zero", "error"]
+Weights = Union[SupportsFloat, Values, None]
 
 # Past this, keys that no rank has now are forgotten when a new one comes.
 MAX_IDLE_KEYS = 1024
 
 # The columns of the table that is summed over ranks. It has a row for each known key, and a last
-# row whose first column counts the ranks that have something to tell: new keys, or bad input.
+# row that counts the ranks which have something to tell (new keys, or bad input), and those which
+# want an error for a missing key.
 SUM, WEIGHT, RANKS, NON_FINITE = range(4)
 
 # For each group, the keys that its ranks have had: sorted, and the same on every rank.
@@ -31,21 +37,22 @@ class MissingKeysError(KeyError):
         return str(self.args[0])
 
 
-class Reduced(Dict[str, float]):
-    """The means, by sorted key."""
-
-    non_finite: dict[str, int]
-    """For each key from which NaN or infinity was left out, the number of ranks that had it."""
-
-
+@overload
 def reduce_dict(
-    values: Mapping[str, SupportsFloat],
-    on_missing: Literal["present", "zero", "error"] = "present",
-    weights: SupportsFloat | Mapping[str, SupportsFloat] | None = None,
+    values: Values, on_missing: OnMissing = ..., weights: Weights = ..., group: Any = ...
+) -> dict[str, float]: ...
+@overload
+def reduce_dict(
+    values: Values, on_missing: OnMissing = ..., weights: Weights = ..., group: Any = ..., *, skip_non_finite: bool
+) -> Reduced: ...
+def reduce_dict(
+    values: Values,
+    on_missing: OnMissing = "present",
+    weights: Weights = None,
     group: Any = None,
     *,
-    skip_non_finite: bool = False,
-) -> Reduced:
+    skip_non_finite: bool | None = None,
+) -> dict[str, float]:
     """Returns the mean of each key over the ranks. Every rank gets the same result, or the same error.
 
     It takes one all-reduce, and a few more calls when a rank has a key that none had before. Without
@@ -58,19 +65,20 @@ def reduce_dict(
         weights: what this rank's values are means of, such as its batch size: one number, or one
             for each key (by default 1). A key whose weights add up to zero is left out.
         group: a process group; by default the world.
-        skip_non_finite: leave NaN and infinity out of the means, with a warning.
+        skip_non_finite: leave NaN and infinity out of the means, with a warning. If this is given,
+            the result counts them in `non_finite`.
     """
     import torch.distributed as dist
 
-    if on_missing not in ("present", "zero", "error"):
-        raise ValueError(f'on_missing is {on_missing!r}, not "present", "zero" or "error"')
     alone = not (dist.is_available() and dist.is_initialized()) or dist.get_rank(group) < 0
     if group is None and not alone:
         group = dist.group.WORLD
     problem = None
     try:
+        if on_missing not in ("present", "zero", "error"):
+            raise ValueError(f'on_missing is {on_missing!r}, not "present", "zero" or "error"')
         numbers, weight_of, default_weight = _read(values, weights)
-    except (TypeError, ValueError, RuntimeError) as error:
+    except Exception as error:
         if alone:
             raise
         # Raising here would leave the other ranks waiting.
@@ -79,12 +87,14 @@ def reduce_dict(
     keys = sorted(numbers) if alone else _known_keys.get(group, [])
     while True:
         table = [
-            _row(numbers.get(key), weight_of.get(key, default_weight), on_missing, skip_non_finite) for key in keys
+            _row(numbers.get(key), weight_of.get(key, default_weight), on_missing, bool(skip_non_finite))
+            for key in keys
         ]
-        table.append([float(problem is not None or not numbers.keys() <= set(keys)), 0, 0, 0])
+        table.append([float(problem is not None or not numbers.keys() <= set(keys)), on_missing == "error", 0, 0])
         *table, news = table if alone else _sum_over_ranks(table, keys, group)
         if not news[0]:
-            return _means(dict(zip(keys, table)), on_missing, 1 if alone else dist.get_world_size(group))
+            means = _means(dict(zip(keys, table)), bool(news[1]), 1 if alone else dist.get_world_size(group))
+            return dict(means.items()) if skip_non_finite is None else means
         keys = _known_keys[group] = _learn_keys(keys, list(numbers), problem, group)
 
 
@@ -163,14 +173,14 @@ def _learn_keys(known: list[str], mine: list[str], problem: str | None, group: A
     return sorted({key for _, keys, _ in told for key in keys}.union(known if len(known) <= MAX_IDLE_KEYS else []))
 
 
-def _means(table: dict[str, list[float]], on_missing: str, size: int) -> Reduced:
+def _means(table: dict[str, list[float]], strict: bool, size: int) -> Reduced:
     present = {key: row for key, row in table.items() if row[RANKS] > 0}
     missing = [
         f"{key} is missing on {size - int(row[RANKS])} of {size} ranks"
         for key, row in present.items()
         if row[RANKS] < size
     ]
-    if missing and on_missing == "error":
+    if missing and strict:
         raise MissingKeysError("; ".join(missing))
     result = Reduced((key, row[SUM] / row[WEIGHT]) for key, row in present.items() if row[WEIGHT] > 0)
     result.non_finite = {key: int(row[NON_FINITE]) for key, row in present.items() if row[NON_FINITE] > 0}

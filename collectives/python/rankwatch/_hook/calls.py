@@ -5,16 +5,17 @@ from __future__ import annotations
 import os
 import sys
 import threading
+import weakref
 from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import exits, recorder, routes, stacks
+from rankwatch._hook import exits, key_groups, recorder, routes, stacks
 from rankwatch._hook.groups import Communicator
 from rankwatch._hook.guard import in_backward, never_compiled, not_watched
-from rankwatch._hook.recorder import ON_HOST, Keys, NoteKind, Operation, Origin, Signature, Wait
+from rankwatch._hook.recorder import ON_HOST, Keys, Launch, NoteKind, Operation, Origin, Signature, Wait
 
 HOLD_EACH_CALL = os.environ.get("RANKWATCH_GATE") == "op"
 MAX_TAGGED_CHANNELS = 65536
@@ -40,13 +41,14 @@ class Training:
         self.buckets = 0  # Sent in this backward pass.
         self.in_backward = False  # In a backward() that the hook will see the end of.
         self.last_bucket: Wait | None = None
-        self.awaited: dict[int, int] = {}  # For each member, the last call that the loop has waited for.
+        # The last call that the loop has waited for.
+        self.awaited: weakref.WeakKeyDictionary[Communicator, int] = weakref.WeakKeyDictionary()
 
     def wait_for(self, call: Recorded) -> None:
         """A background thread's peers may come much later, so the next update does not wait for its calls."""
-        member = call.communicator.member
-        if call.sequence > self.awaited.get(member, 0) and (threading.get_ident() == self.thread or in_backward()):
-            self.awaited[member] = call.sequence
+        own = threading.get_ident() == self.thread or in_backward()
+        if own and call.sequence > self.awaited.get(call.communicator, 0):
+            self.awaited[call.communicator] = call.sequence
 
     def sent_bucket(self, call: Recorded) -> None:
         """DDP waits in C++, in a callback at the end of the backward pass. One queued now runs before it."""
@@ -62,8 +64,8 @@ class Training:
             recorder.begin_wait(self.last_bucket)
 
     def hand_to_gate(self) -> None:
-        while self.awaited:
-            recorder.await_call(*self.awaited.popitem())
+        for communicator in list(self.awaited):
+            recorder.await_call(communicator.member, self.awaited.pop(communicator, 0))
 
 
 training = Training()
@@ -99,7 +101,7 @@ def record(communicator: Communicator, signature: Signature, frame: FrameType | 
         keys = Keys("DDP used parameters" if signature.data_type == I32 else f"DDP gradient bucket {training.buckets}")
         training.buckets += 1
     else:
-        keys = route.keys(frames, reduces=signature.reduction != 0)
+        keys = key_groups.current.weigh(route.keys(frames, reduces=signature.reduction != 0), communicator)
     launch = communicator.nccl.collective(signature) if communicator.nccl else ON_HOST
     sequence = recorder.record_call(communicator.member, signature, keys, site, 0, launch)
     # A captured call runs only when its graph is replayed, so nothing waits for it.
@@ -119,6 +121,8 @@ def _record_transfer(
     if communicator.nccl:
         launch, tag = communicator.nccl.transfer(signature.peer, group)
         signature = signature._replace(tag=tag)
+    elif signature.operation == Operation.RECV and communicator.backend == "gloo":
+        launch = Launch(at_most=True)
     if signature.tag != 0:
         channel = (signature.operation, signature.peer, signature.tag)
         if channel not in communicator.tagged and len(communicator.tagged) >= MAX_TAGGED_CHANNELS:
@@ -140,6 +144,5 @@ def hold(call: Recorded) -> None:
 def abandon(communicator: Communicator, error: BaseException) -> None:
     """For a call that failed, which the backend may or may not have counted."""
     recorder.end_wait(exits.from_backend(error))
-    if communicator.member:
-        not_watched("a process group's calls after one of them raised an error")
-        communicator.leave()
+    not_watched("a process group's calls after one of them raised an error")
+    communicator.leave()

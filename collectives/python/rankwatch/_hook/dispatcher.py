@@ -98,6 +98,12 @@ class Operator:
             calls.hold(call)
         return call, in_c10d
 
+    def abandon(self, args: tuple[Any, ...], error: BaseException) -> None:
+        group = groups.current.find(dist.ProcessGroup.unbox(args[self.names.index("process_group")]))
+        communicator = group and group.serving(_some_tensor(args).device.type)
+        if communicator:
+            calls.abandon(communicator, error)
+
     def _reduction(self, boxed: Any, c10d_frame: FrameType | None) -> int:
         # Reading the boxed value is slow, and older releases do not let Python do it.
         op: Any = c10d_frame.f_locals.get("op") if c10d_frame is not None else None
@@ -125,7 +131,7 @@ def _expect_wait(result: Any, call: calls.Recorded, seen: bool) -> None:
         recorder.end_wait(False)
     work = result[-1] if type(result) is tuple else result
     if work is None:
-        calls.training.wait_for(call)
+        waits.waited_for(call)
     else:
         waits.expect(waits.Work.unbox(work), call)
 
@@ -136,15 +142,15 @@ def _kernel(overload: Any, operator: Operator) -> Callable[..., Any]:
 
     @never_compiled
     def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        recorded = guarded(before, args, sys._getframe().f_back)
+        # A signal's handler may raise at any point, also between the record and the call.
         try:
+            recorded = guarded(before, args, sys._getframe().f_back)
             result = redispatch(keyset & below, *args, **kwargs)
-        except Exception as error:
             if recorded is not None:
-                guarded(calls.abandon, recorded[0].communicator, error)
+                guarded(_expect_wait, result, *recorded)
+        except BaseException as error:
+            guarded(operator.abandon, args, error)
             raise
-        if recorded is not None:
-            guarded(_expect_wait, result, *recorded)
         return result
 
     return kernel

@@ -7,11 +7,11 @@ import multiprocessing.process
 import re
 import sys
 import traceback
-from types import FrameType
-from typing import Any, NoReturn
+from types import CodeType
+from typing import Any
 
 from rankwatch._hook import recorder, routes, source
-from rankwatch._hook.guard import compiling, guarded, stands_for
+from rankwatch._hook.guard import guarded, never_compiled, stands_for
 
 # Gloo's errors are plain RuntimeErrors.
 BACKEND_CLASSES = ("DistBackendError", "DistNetworkError", "DistStoreError")
@@ -48,13 +48,29 @@ def _record(error: BaseException, uncaught: bool) -> None:
     recorder.record_raised(describe(error), site_of(error), uncaught, backend, isinstance(error, KeyboardInterrupt))
 
 
-def _record_exit(status: object, caller: FrameType) -> None:
+def _record_exit(leaving: SystemExit) -> None:
     """torch.multiprocessing, Hydra and many scripts catch an exception, print it and exit."""
-    handled = sys.exc_info()[1]
-    if handled is not None and not isinstance(handled, SystemExit) and status not in (None, 0):
+    handled = leaving.__context__
+    if handled is not None and not isinstance(handled, SystemExit) and leaving.code not in (None, 0):
         _record(handled, False)
     else:
-        recorder.record_raised("", routes.site_of(caller), False, False, False)
+        recorder.record_raised("", site_of(leaving), False, False, False)
+
+
+@never_compiled
+def _unwinding(code: CodeType, offset: int, error: BaseException) -> None:
+    if type(error) is SystemExit and code.co_name == "<module>":
+        guarded(_record_exit, error)
+
+
+def _watch_main_script() -> None:
+    """Python shows a SystemExit to no hook. From 3.12, it tells of an exception that leaves a frame."""
+    monitoring = getattr(sys, "monitoring", None)
+    # Debuggers, profilers and coverage have the other ids.
+    if monitoring is not None and monitoring.get_tool(tool := monitoring.OPTIMIZER_ID) is None:
+        monitoring.use_tool_id(tool, "rankwatch")
+        monitoring.register_callback(tool, monitoring.events.PY_UNWIND, _unwinding)
+        monitoring.set_events(tool, monitoring.events.PY_UNWIND)
 
 
 def _record_end() -> None:
@@ -68,7 +84,7 @@ def _record_end() -> None:
 
 def install() -> None:
     """The wrappers record nothing in a process that is not watched."""
-    report, leave, run = sys.excepthook, sys.exit, multiprocessing.process.BaseProcess.run
+    report, run = sys.excepthook, multiprocessing.process.BaseProcess.run
 
     @stands_for(report)
     def excepthook(kind: Any, error: BaseException, trace: Any) -> None:
@@ -77,20 +93,18 @@ def install() -> None:
             guarded(_record, error, True)
         report(kind, error, trace)
 
-    @stands_for(leave)
-    def exiting(status: Any = None, /) -> NoReturn:
-        if not compiling():
-            guarded(_record_exit, status, sys._getframe(1))
-        leave(status)
-
     @stands_for(run)
     def running(self: Any) -> None:
         try:
             run(self)
+        except SystemExit as leaving:
+            guarded(_record_exit, leaving)
+            raise
         except Exception as error:
             guarded(_record, error, False)
             raise
 
-    sys.excepthook, sys.exit = excepthook, exiting
+    sys.excepthook = excepthook
     multiprocessing.process.BaseProcess.run = running  # type: ignore[method-assign]
     atexit.register(guarded, _record_end)
+    _watch_main_script()

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import io
+import os
 import weakref
+from pathlib import PurePath
 from typing import Any, Callable, Collection
 
 import torch
 
-from rankwatch._hook import calls, groups, recorder
-from rankwatch._hook.guard import stands_for
+from rankwatch._hook import calls, groups, peek, recorder
+from rankwatch._hook.guard import guarded, stands_for
 
 # For each optimizer: what shows that its parameters have not changed, and their devices.
 _devices: weakref.WeakKeyDictionary[Any, tuple[Any, set[Any]]] = weakref.WeakKeyDictionary()
 
 
-def before_update(optimizer: Any) -> None:
+def before_update(optimizer: Any, marked: bool = True) -> None:
+    """If it is `marked`, reports say that the weights were updated."""
     calls.training.hand_to_gate()
     devices = _devices_of(optimizer) if groups.current.nccl_gpus() else ()
     if devices and all(device.type == "cuda" for device in devices):
-        _hold_streams([device.index for device in devices], update=True)
-    else:
+        _hold_streams([device.index for device in devices], update=marked)
+    elif marked:
         recorder.before_update()
+    else:
+        recorder.pass_gate()
 
 
 def before_step() -> None:
@@ -59,8 +65,26 @@ def after_held_streams(function: Callable[..., Any]) -> Callable[..., Any]:
     return waiting
 
 
+def _note_save(target: Any) -> None:
+    """A stop waits a while for the next file of the checkpoint."""
+    raw = target.raw if type(target) is io.BufferedWriter else target
+    path: Any = raw.name if type(raw) is io.FileIO else raw
+    if peek.is_a(path, (str, PurePath)):
+        recorder.record_note(recorder.NoteKind.SAVING, os.path.abspath(path))
+
+
+def _saving(open_writer: Callable[..., Any]) -> Callable[..., Any]:
+    @stands_for(open_writer)
+    def saving(target: Any, /, *args: Any, **kwargs: Any) -> Any:
+        recorder.await_held_streams()
+        guarded(_note_save, target)
+        return open_writer(target, *args, **kwargs)
+
+    return saving
+
+
 def install() -> None:
     # torch.save empties its file before it reads the weights, so a stop would cost the last checkpoint too.
     serialization = torch.serialization
     if hasattr(serialization, "_open_zipfile_writer"):
-        serialization._open_zipfile_writer = after_held_streams(serialization._open_zipfile_writer)
+        serialization._open_zipfile_writer = _saving(serialization._open_zipfile_writer)

@@ -25,9 +25,11 @@ class Communicator:
     backend: str
     rank: int
     size: int
+    is_world: bool
     gpu: int | None = None
     on_first_call: Callable[[], None] | None = None
     tagged: dict[tuple[int, int, int], int] = field(default_factory=dict)  # Sends and receives made, by channel.
+    key_turns: dict[str, int] = field(default_factory=dict)  # How often a loop has come to each key.
 
     def __post_init__(self) -> None:
         self.nccl = nccl.Connections() if self.backend == "nccl" else None
@@ -157,7 +159,7 @@ class Groups:
             if each not in joined:
                 identity = recorder.identify(self.world.id, name, members, each)
                 member = recorder.join(identity, rank, len(members), () if name == "world" else members)
-                joined[each] = Communicator(member, each, rank, len(members))
+                joined[each] = Communicator(member, each, rank, len(members), name == "world")
             by_device[device] = joined[each]
         return Group(by_device)
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import os
+import signal
 import sys
+import traceback
 from typing import Any, Callable, TypeVar
 
 import torch
@@ -27,6 +29,9 @@ compiling: Callable[[], bool] = getattr(
 )
 
 _graph_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+_modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", int)
+_transforms: Callable[[], Any] = getattr(getattr(torch._C, "_functorch", None), "peek_interpreter_stack", lambda: None)
+tracing: Callable[[], Any] = torch._C._get_tracing_state
 
 
 def in_backward() -> bool:
@@ -36,6 +41,11 @@ def in_backward() -> bool:
 def capturing() -> bool:
     """Whether a CUDA graph is being captured."""
     return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+
+
+def observed() -> bool:
+    """Whether a mode, a transform, a tracer or a profiler would see an operator that the hook ran."""
+    return bool(_modes() or _transforms() is not None or tracing() or torch.autograd._profiler_enabled())
 
 
 def never_compiled(function: Function) -> Function:
@@ -59,19 +69,35 @@ def stands_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
 def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
     """Calls a function of the hook, out of sight of torch.compile and of `__torch_function__`.
 
-    If it fails, the report says so and the job goes on.
+    If it fails, the report says so and the job goes on. What a signal's handler raises meanwhile is the job's.
     """
     callback = _set_eval_frame(None)
     try:
         with _without_torch_function():
             return function(*args)
     except Exception as error:
+        if from_handler(error):
+            raise
         not_watched(
             f"some of PyTorch {torch.__version__}, since the hook failed in {function.__name__}: {error!r}", True
         )
         return None
     finally:
         _set_eval_frame(callback)
+
+
+def from_handler(error: BaseException) -> bool:
+    """A handler is still installed, or else is known by having been given the frame that it interrupted."""
+    codes = {getattr(signal.getsignal(number), "__code__", None) for number in signal.valid_signals()}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for caller, frame in zip(frames, frames[1:]):
+        if frame.f_code in codes:
+            return True
+        if frame.f_globals.get("__package__") != __package__:
+            given = (value if type(value) is tuple else (value,) for value in frame.f_locals.values())
+            if any(each is caller for values in given for each in values):
+                return True
+    return False
 
 
 def not_watched(what: str, aloud: bool = False) -> None:

@@ -12,6 +12,7 @@ from typing import Any, Iterable, Iterator
 import torch
 
 from rankwatch._hook import peek, recorder
+from rankwatch._hook.guard import observed
 from rankwatch._hook.recorder import NoteKind
 
 OBJECTS_PER_STEP = 1000
@@ -57,8 +58,8 @@ class Survey:
                 self._add_samples(path[2], value)
             kind = type(value)
             if issubclass(kind, torch.Tensor):
-                if not value.is_nested and value.numel() == 0:
-                    self._add_empty(path, value, f" has shape {list(value.shape)}")
+                if _is_empty(value):
+                    self._add_empty(path, value, f" has shape {list(torch.Tensor.size(value))}")
             elif kind is array:
                 if value.size == 0:
                     self._add_empty(path, value, f" has shape {list(value.shape)}")
@@ -77,17 +78,25 @@ class Survey:
     def _add_samples(self, name: str, value: Any) -> None:
         if (
             type(value) is torch.Tensor
-            and value.device.type == "cpu"
+            and value.is_cpu
+            and value.layout is torch.strided
+            and not value.is_nested
+            and not observed()
             and value.numel() <= MAX_FANOUT
-            and not value.is_sparse
         ):
-            value = value.flatten().tolist()
+            value = peek.elements(value)
         for each in value[:MAX_SAMPLES] if type(value) in (list, tuple) else [value]:
             readable = type(each) in (str, int) or (
                 peek.is_a(each, PurePath) and type(each).__module__.startswith("pathlib")
             )
             if readable and len(self.samples) < MAX_SAMPLES and f"{name} {each}" not in self.samples:
                 self.samples.append(f"{name} {each}")
+
+
+def _is_empty(tensor: Any) -> bool:
+    """To compare a symbolic size would constrain it."""
+    elements = None if tensor.is_nested else torch.Tensor.numel(tensor)
+    return type(elements) is int and elements == 0
 
 
 def _parts(value: Any) -> Iterator[tuple[str, Any, Any]]:

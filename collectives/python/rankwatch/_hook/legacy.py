@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import calls, groups, lifecycle, recorder, signatures, values, waits
+from rankwatch._hook import calls, groups, lifecycle, recorder, signatures, steps, values, waits
 from rankwatch._hook.guard import compiling, guarded, not_watched, stands_for
 from rankwatch._hook.recorder import Operation, Signature
 from rankwatch._hook.signatures import gathering, plain, scattering
@@ -57,6 +57,7 @@ SIGNATURES: dict[str, Callable[[Arguments], Signature]] = {
 
 class _Inside(threading.local):
     call = False  # Some of the functions call others.
+    communicator: groups.Communicator | None = None
 
 
 _inside = _Inside()
@@ -88,6 +89,7 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
             groups.current.check_device(group, device, caller)
         if communicator is None:
             return None
+        _inside.communicator = communicator
         try:
             given["size"] = communicator.size
             if "op" in given:
@@ -112,19 +114,21 @@ def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if compiling() or _inside.call:
             return function(*args, **kwargs)
-        call = guarded(before, args, kwargs, sys._getframe(1))
-        _inside.call = True
+        # A signal's handler may raise at any point, also between the record and the call.
         try:
+            call = guarded(before, args, kwargs, sys._getframe(1))
+            _inside.call = True
             result = function(*args, **kwargs)
-        except Exception as error:
             if call is not None:
-                guarded(calls.abandon, call.communicator, error)
+                guarded(recorder.end_wait, False)
+                guarded(waits.expect, result, call)
+                guarded(steps.current.after_wait)
+        except BaseException as error:
+            if _inside.communicator is not None:
+                guarded(calls.abandon, _inside.communicator, error)
             raise
         finally:
-            _inside.call = False
-        if call is not None:
-            guarded(recorder.end_wait, False)
-            guarded(waits.expect, result, call)
+            _inside.call, _inside.communicator = False, None
         return result
 
     return wrapper

@@ -63,6 +63,14 @@ def plain_keys(value: Any) -> tuple[str, ...] | None:
     return tuple(value) if plain else None
 
 
+def elements(tensor: Any) -> list[Any]:
+    """Of a dense tensor on the host. `flatten` would dispatch an operator."""
+    values = [tensor.tolist()]
+    for _ in range(tensor.dim()):
+        values = [each for row in values for each in row]
+    return values
+
+
 def key_text(key: Any) -> str | None:
     """A key as a report shows it, or None if it may mean something else in another process."""
     if type(key) is str:

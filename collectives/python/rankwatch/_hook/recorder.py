@@ -51,6 +51,7 @@ class NoteKind(enum.IntEnum):
     FEWER_OUTPUTS = 6
     WRONG_DEVICE = 7
     HANDLING = 8
+    SAVING = 9
 
 
 class Mark(enum.IntEnum):
@@ -94,6 +95,7 @@ class Launch(NamedTuple):
     discarded: bool = False  # It drops the call.
     captured: bool = False  # Into a CUDA graph.
     connecting: bool = False  # It holds the thread until the peers have come to connect.
+    at_most: bool = False  # A receive takes any message that fits.
 
 
 NO_KEYS = Keys()
@@ -172,7 +174,7 @@ def _pack_call(member: int, signature: Signature, keys: Keys, site: int, sequenc
     return _CALL.pack(
         *(0, sequence, signature.elements, key, key_list, site, 0, 0, member, 0, signature.peer, signature.tag),
         *(signature.operation, signature.data_type, signature.reduction, keys.origin),
-        *(launch.discarded, len(shape), keys.remembered, launch.captured),
+        *(launch.discarded, len(shape), keys.remembered, launch.captured | launch.at_most << 1),
         *(*shape, 0, 0, 0, 0)[:4],
     )
 

@@ -12,7 +12,7 @@ import threading
 import traceback
 from typing import Any
 
-from rankwatch._hook import recorder
+from rankwatch._hook import callbacks, recorder
 
 MAX_FRAMES = 128
 
@@ -64,4 +64,5 @@ def _threads() -> list[dict[str, Any]]:
         tid = os.getpid() if thread is threading.main_thread() else getattr(thread, "native_id", None)
         tid = tid or _autograd_threads.get(ident, 0)
         found.append({"os_thread_id": tid, "thread_name": thread.name if thread else "", "frames": frames})
-    return found
+    waiting = [{"thread_name": "callback", "frames": [place]} for place in callbacks.pending()[:1]]
+    return found + waiting

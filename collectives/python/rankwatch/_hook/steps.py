@@ -29,6 +29,13 @@ class Model:
     output_keys: dict[str, None] = field(default_factory=dict)
 
 
+class _Inside(threading.local):
+    module = False
+
+
+inside = _Inside()
+
+
 class Steps:
     def __init__(self) -> None:
         self.inferring = True
@@ -36,6 +43,7 @@ class Steps:
         self.survey = inputs.Survey()
         self.models: dict[int, Model] = {}
         self.used: dict[int, Model] = {}  # Since the last update.
+        self.with_closure: weakref.ref[Any] | None = None  # The optimizer whose step is running one.
 
     def before_forward(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model | None:
         if threading.get_ident() != calls.training.thread or in_backward():
@@ -69,9 +77,25 @@ class Steps:
                 unused += [prefix + name for prefix, name, parameter in _parameters(model) if parameter.grad is None]
         if unused:
             recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
+        self.after_wait()
+
+    def before_closure(self, optimizer: Any) -> None:
+        """Nothing shows when a closure returns, so the gate follows each of its backward passes and waits."""
+        if not in_backward():
+            calls.training.thread = threading.get_ident()
+            self.with_closure = weakref.ref(optimizer)
+            self.after_wait()
+
+    def after_wait(self) -> None:
+        optimizer = self.with_closure and self.with_closure()
+        if optimizer is None or inside.module or threading.get_ident() != calls.training.thread:
+            return
+        if not in_backward() and not capturing():
+            gate.before_update(optimizer, marked=False)
 
     def before_update(self, optimizer: Any, sees_ddp: bool) -> None:
         self.updated = True
+        self.with_closure = None
         if in_backward() or capturing():
             return
         calls.training.thread = threading.get_ident()

@@ -9,24 +9,23 @@ from __future__ import annotations
 import sys
 import threading
 import time
-from types import FrameType
+from types import FrameType, MethodType
 from typing import Any, Callable
 
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import calls, exits, groups, loading, recorder, routes, stacks, steps, values
-from rankwatch._hook.guard import capturing, compiling, guarded, in_backward, never_compiled, stands_for
+from rankwatch._hook import calls, exits, groups, loading, peek, recorder, routes, stacks, steps, values
+from rankwatch._hook.guard import capturing, compiling, guarded, in_backward, never_compiled, stands_for, tracing
 
 PROGRESS_SECONDS = 0.1
 
 
-class _Inside(threading.local):
-    module = False
-    next_progress = 0.0
+class _Progress(threading.local):
+    next_mark = 0.0
 
 
-_inside = _Inside()
+_progress = _Progress()
 
 
 def install(sees_ddp: bool) -> None:
@@ -39,31 +38,42 @@ def install(sees_ddp: bool) -> None:
 
 def _start_forward(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> steps.Model | None:
     """A process that is in no group shows only that it is moving."""
-    if loading.current.in_worker:
+    if loading.current.in_worker or tracing():
         return None
     loading.current.before_pass()
     now = time.monotonic()
-    if now >= _inside.next_progress:
-        _inside.next_progress = now + PROGRESS_SECONDS
-        if stacks.start():
+    if now >= _progress.next_mark:
+        _progress.next_mark = now + PROGRESS_SECONDS
+        # Python warns of a fork in a process that has threads, so the hook's must not be the first.
+        threaded = threading.active_count() > 1 or torch.cuda.is_initialized()
+        if stacks.start() if threaded else recorder.open_session():
             recorder.record_mark(recorder.Mark.PROGRESS)
     return None if groups.current.world is None else steps.current.before_forward(module, args, kwargs)
 
 
 def _wrap_forward() -> None:
     # torch's global forward hooks would not show keyword inputs, and make torch.compile warn.
-    call = torch.nn.Module.__call__
+    call, inside = torch.nn.Module.__call__, steps.inside
+    # From PyTorch 2.1, `__call__` only chooses between two methods. To do that here takes its place on the stack, so
+    # a recursive model goes as deep as without the hook.
+    chooses = set(call.__code__.co_names) == {"_compiled_call_impl", "_call_impl"}
 
     @stands_for(call)
     def forward(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if compiling() or _inside.module:
+        if compiling():
             return call(self, *args, **kwargs)
+        if not chooses:
+            run = MethodType(call, self)
+        else:
+            run = self._call_impl if self._compiled_call_impl is None else self._compiled_call_impl
+        if inside.module:
+            return run(*args, **kwargs)
         model = guarded(_start_forward, self, args, kwargs)
-        _inside.module = True
+        inside.module = True
         try:
-            output = call(self, *args, **kwargs)
+            output = run(*args, **kwargs)
         finally:
-            _inside.module = False
+            inside.module = False
         if model is not None:
             guarded(steps.current.after_forward, model, output)
         return output
@@ -109,42 +119,43 @@ def _wrap_backward() -> None:
         guarded(_end_backward, outermost, None)
         return result
 
+    # TorchScript knows the function by its identity.
+    if (builtins := sys.modules.get("torch.jit._builtins")) is not None:
+        builtins._register_builtin(backward, builtins._find_builtin(run))
     torch.autograd.backward = backward
 
 
+def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """`args` starts with the optimizer."""
+    return callable(kwargs.get("closure")) or (
+        len(args) > 1 and callable(args[1]) and not peek.is_a(args[1], torch.nn.Module)
+    )
+
+
 def _wrap_update(sees_ddp: bool) -> None:
-    def gated(optimizer: Any, closure: Callable[..., Any]) -> Callable[..., Any]:
-        @stands_for(closure)
-        def then_gate(*args: Any, **kwargs: Any) -> Any:
-            loss = closure(*args, **kwargs)
-            guarded(steps.current.before_update, optimizer, sees_ddp)
-            return loss
-
-        return then_gate
-
     @never_compiled
-    def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """`args` starts with the optimizer. A closure holds the step's passes, so the gate follows it."""
+    def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if compiling() or groups.current.world is None:
-            return None
-        if callable(kwargs.get("closure")):
-            return args, {**kwargs, "closure": gated(optimizer, kwargs["closure"])}
-        if len(args) > 1 and callable(args[1]) and not isinstance(args[1], torch.nn.Module):
-            return (args[0], gated(optimizer, args[1]), *args[2:]), kwargs
-        guarded(steps.current.before_update, optimizer, sees_ddp)
-        return None
+            return
+        if _has_closure(args, kwargs):
+            guarded(steps.current.before_closure, optimizer)
+        else:
+            guarded(steps.current.before_update, optimizer, sees_ddp)
 
     @never_compiled
-    def after_step(*_: Any) -> None:
-        if not compiling() and groups.current.world is not None:
-            guarded(_after_update)
+    def after_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if compiling() or groups.current.world is None:
+            return
+        if _has_closure(args, kwargs):
+            guarded(steps.current.before_update, optimizer, sees_ddp)
+        guarded(_after_update)
 
     optimizers = sys.modules["torch.optim.optimizer"]
     if hasattr(optimizers, "register_optimizer_step_pre_hook"):
         optimizers.register_optimizer_step_pre_hook(before_step)
         optimizers.register_optimizer_step_post_hook(after_step)
     else:
-        _emulate_step_hook(before_step)
+        _emulate_step_hooks(before_step, after_step)
 
 
 def _after_update() -> None:
@@ -153,8 +164,8 @@ def _after_update() -> None:
         loading.current.after_update()
 
 
-def _emulate_step_hook(hook: Callable[..., Any]) -> None:
-    """PyTorch 1.13 has no such hook, but does wrap the `step` of each class of optimizer once."""
+def _emulate_step_hooks(before: Callable[..., None], after: Callable[..., None]) -> None:
+    """PyTorch 1.13 has no such hooks, but does wrap the `step` of each class of optimizer once."""
     prepare = torch.optim.Optimizer._hook_for_profile
 
     @stands_for(prepare)
@@ -164,8 +175,10 @@ def _emulate_step_hook(hook: Callable[..., Any]) -> None:
 
             @stands_for(step)
             def hooked(*args: Any, **kwargs: Any) -> Any:
-                args, kwargs = hook(args[0], args, kwargs) or (args, kwargs)
-                return step(*args, **kwargs)
+                before(args[0], args, kwargs)
+                result = step(*args, **kwargs)
+                after(args[0], args, kwargs)
+                return result
 
             type(optimizer).step = hooked
         prepare(optimizer)

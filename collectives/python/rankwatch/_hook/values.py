@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import recorder, steps
+from rankwatch._hook import peek, recorder, steps
 from rankwatch._hook.calls import Recorded
-from rankwatch._hook.guard import capturing
+from rankwatch._hook.guard import capturing, observed
 from rankwatch._hook.recorder import Operation, Signature
 
 MAX_ELEMENTS = 1024
@@ -57,7 +57,7 @@ class Copies:
         self.pending.append((self.events[key], _summands(call, tensor, copy)))
 
     def check(self) -> None:
-        while self.pending and self.pending[0][0].query():
+        while self.pending and not observed() and self.pending[0][0].query():
             _check(self.pending.popleft()[1])
 
 
@@ -67,7 +67,7 @@ os.register_at_fork(after_in_child=copies.__init__)  # type: ignore[misc]
 
 def inspect(call: Recorded, signature: Signature, tensor: Any) -> None:
     """Call before the reduction, which overwrites the tensor."""
-    if copies.ring is None and call.communicator.gpu is not None and not capturing():
+    if copies.ring is None and call.communicator.gpu is not None and not capturing() and not observed():
         copies.prepare()
     if (
         signature.reduction not in (SUM, AVG)
@@ -77,10 +77,11 @@ def inspect(call: Recorded, signature: Signature, tensor: Any) -> None:
         or type(tensor) is not torch.Tensor
         or not tensor.is_floating_point()
         or tensor.layout is not torch.strided
+        or observed()
     ):
         return
     if tensor.is_cpu:
-        if not math.isfinite(sum(_flat(tensor))):
+        if not math.isfinite(sum(peek.elements(tensor))):
             _check(_summands(call, tensor, tensor))
     elif tensor.is_cuda and copies.ring is not None and not capturing():
         copies.start(call, tensor)
@@ -91,15 +92,8 @@ def _summands(call: Recorded, tensor: Any, on_host: Any) -> Summands:
     return Summands(call, recorder.current_step(), names, tensor.data_ptr(), on_host)
 
 
-def _flat(tensor: Any) -> list[float]:
-    """`detach` and `reshape` go through the dispatcher, and take ten times as long as `tolist`."""
-    rank = tensor.dim()
-    values = tensor.tolist() if rank < 2 else tensor.detach().reshape(-1).tolist()
-    return values if rank else [values]
-
-
 def _check(summands: Summands) -> None:
-    values = _flat(summands.on_host)
+    values = peek.elements(summands.on_host)
     bad = None if math.isfinite(sum(values)) else next((i for i, x in enumerate(values) if not math.isfinite(x)), None)
     if bad is None or summands.call.wait is None or steps.current.is_gradient(summands.address):
         return

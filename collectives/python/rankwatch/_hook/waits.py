@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from rankwatch._hook import recorder
+from rankwatch._hook import callbacks, recorder, steps
 from rankwatch._hook.calls import Recorded, training
 from rankwatch._hook.guard import guarded, stands_for
 
@@ -41,9 +41,9 @@ def _begin(work: Any, timed: bool) -> Recorded | None:
     return call
 
 
-def _end(call: Recorded) -> None:
-    recorder.end_wait(False)
+def waited_for(call: Recorded) -> None:
     training.wait_for(call)
+    steps.current.after_wait()
 
 
 def install() -> None:
@@ -53,15 +53,17 @@ def install() -> None:
     # that it should send to that subclass.
     @stands_for(original)
     def wait(self: Any, *args: Any, **kwargs: Any) -> Any:
-        call = guarded(_begin, self, bool(args or kwargs)) if _pending else None
+        call = None
         try:
+            call = guarded(_begin, self, bool(args or kwargs)) if _pending else None
             result = original(self, *args, **kwargs)
         except BaseException as error:
-            if call is not None:
-                guarded(recorder.end_wait, isinstance(error, Exception))
+            recorder.end_wait(call is not None and isinstance(error, Exception))
             raise
         if call is not None:
-            guarded(_end, call)
+            recorder.end_wait(False)
+            guarded(waited_for, call)
         return result
 
     Work.wait = wait
+    callbacks.install()
