@@ -72,8 +72,9 @@ class Result:
         return finding
 
     def error(self, kind, culprits):
-        """Checks that the job was stopped for this, and returns the finding."""
-        assert self.status == STOPPED, self.stderr
+        """Checks that the job was stopped for this, or else failed by itself, and returns the finding."""
+        by_itself = kind in ("RANK_EXITED", "STALL") and not self.report["stopped"]
+        assert self.status == STOPPED or by_itself, self.stderr
         finding = self.report["findings"][0]
         assert (finding["kind"], finding["severity"], finding["culprits"]) == (kind, "ERROR", culprits), self.text
         return finding
@@ -159,9 +160,9 @@ class Shell:
         return self.start("rankwatch", "run", "--out=out", *flags, "--", *command, **env)
 
     def watch(self, *command, flags=(), **env):
-        """Runs the command under `rankwatch run`, which must leave nothing running if it stops it."""
+        """Runs the command under `rankwatch run`, after which nothing of a stopped job may be left running."""
         result = self.start_watching(*command, flags=flags, **env).finish()
-        assert result.status != STOPPED or self.processes() == []
+        wait_until(lambda: result.status != STOPPED or self.processes() == [], "the stopped job's processes to end")
         return result
 
     def processes(self):

@@ -125,3 +125,18 @@ print(*map(backends, ["nccl", "nccl-lazy", "cpu:gloo,cuda:nccl-lazy"]))
 """
     result = shell.run(pypi_environment() / "bin/python", "-c", code, PYTHONPATH=PACKAGE)
     assert result.stdout == "cuda:nccl cuda:nccl cpu:gloo,cuda:nccl\n", result.stderr
+
+
+def test_result_of_reduce_dict_is_stored_as_a_plain_dictionary_is(shell, python):
+    store = """
+import json, math, rankwatch, torch, yaml
+plain = rankwatch.reduce_dict({"a": 1})
+counting = rankwatch.reduce_dict({"a": 1, "b": math.nan}, skip_non_finite=True)
+assert (type(plain), counting.non_finite) == (dict, {"b": 1})
+for dump in (json.dumps, yaml.safe_dump, yaml.dump):
+    assert dump(counting) == dump({"a": 1.0}), dump(counting)
+torch.save([plain, counting], "last.pt")
+"""
+    result = shell.run(python, "-c", store, PYTHONPATH=PACKAGE)
+    assert result.status == 0, result.stderr
+    assert shell.run(python, "-c", "import torch; assert torch.load('last.pt') == [{'a': 1}] * 2").status == 0

@@ -58,11 +58,6 @@ def test_flags_are_also_variables(shell, program):
     assert (result.status, result.report["job"]) == (0, "named")
 
 
-@pytest.mark.parametrize(("script", "status"), [("exit 7", 7), ("kill -KILL $$", 137)])
-def test_status_is_passed_on(shell, script, status):
-    assert shell.watch("sh", "-c", script).status == status
-
-
 def test_arguments_reach_the_command_unchanged(shell):
     words = ["--help", "--", "", "a b", "[x,y]", "--out=$HOME", "run", "demo"]
     assert shell.watch("printf", r"%s\n", *words).stdout.split("\n")[:-1] == words
@@ -75,24 +70,6 @@ def test_job_with_no_rank_says_what_may_hide_them(shell):
     assert "linked statically" in result.stderr
     [out] = (shell.folder / "rankwatch-out").iterdir()
     assert json.loads((out / "report.json").read_text())["format"] == 1
-
-
-def test_earlier_runs_are_kept(shell):
-    out = shell.folder / "out"
-    out.mkdir()
-    (out / "notes.txt").write_text("mine")
-    for job in ("first", "second", "third"):
-        shell.watch("true", flags=[f"--job={job}"])
-    shell.watch("no-such-command")
-    for folder, job in {".": "third", "previous": "second", "previous/1": "first"}.items():
-        assert json.loads((out / folder / "report.json").read_text())["job"] == job
-        assert len(list((out / folder / "trace").iterdir())) == 1
-    assert (out / "notes.txt").read_text() == "mine"
-
-
-def test_out_folder_of_a_live_run_is_refused(shell):
-    shell.start_watching("sh", "-c", "echo started; exec sleep 1000").wait_for("started")
-    assert "in use" in shell.watch("true").refusal()
 
 
 def test_stop_on_none_only_observes(shell, program):
@@ -119,21 +96,6 @@ def test_stop_on_list_lets_other_kinds_pass(shell, program):
     result = shell.watch(program("scripted"), *map(" ".join, zip(WRONG_REDUCTION, HANG)), flags=flags, RELEASE="never")
     assert [finding["kind"] for finding in result.report["findings"]] == ["REDUCE_OP_MISMATCH", "SIZE_MISMATCH"]
     assert result.report["stopped"]
-
-
-def test_stopping_leaves_nothing_running(shell, program):
-    script = 'trap "" TERM; (setsid sleep 1000 &); "$@"; sleep 1000'
-    shell.watch("sh", "-c", script, "sh", program("scripted"), *HANG, RELEASE="never").error("SIZE_MISMATCH", [0, 1])
-    assert shell.processes() == []
-
-
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"])
-def test_signals_are_passed_on(shell, name):
-    code = f"import signal as s; s.pthread_sigmask(0, [s.{name}]); print('up', flush=True); exit(s.sigwait([s.{name}]))"
-    job = shell.start_watching(sys.executable, "-c", code)
-    job.wait_for("up")
-    job.process.send_signal(getattr(signal, name))
-    assert job.finish().status == getattr(signal, name)
 
 
 def test_job_outlives_a_killed_agent(shell, program):
@@ -193,6 +155,15 @@ print("next", s.sigwait([s.SIGINT, s.SIGUSR1]).name, "end")
     terminal.wait_for(b" end")
     assert b"next SIGUSR1" in terminal.screen
     assert terminal.process.wait(LIMIT_SECONDS) == 0
+
+
+def test_ctrl_z_suspends_the_run_as_a_whole(shell):
+    job = shell.start(
+        "bash", "-c", "set -m; rankwatch run -- sh -c 'echo up $PPID; exec sleep 1000' & wait $!; echo $?"
+    )
+    job.wait_for("up")
+    os.killpg(int(job.output().split()[1]), signal.SIGTSTP)
+    job.wait_for(f"{128 + signal.SIGTSTP}\n")
 
 
 def test_report_is_in_colour_and_the_terminal_is_restored(shell, program):

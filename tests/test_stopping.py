@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.harness import ROOT, STOPPED
+from tests.harness import ROOT, STOPPED, wait_until
 
 JOB = ROOT / "tests/jobs/waiting.py"
 SAVING = ["all_reduce:1", "all_reduce:2", "save"]
@@ -22,6 +22,42 @@ def test_checkpoint_that_outlasts_the_grace_is_named(shell, program):
     result = shell.watch(program("scripted"), *SAVING, flags=["--grace=0.2"], RELEASE="never")
     assert result.status == STOPPED
     assert "model.tmp was still being written" in result.stderr
+    assert result.report["cut_off"] == [str(shell.folder / "model.tmp")]
+    assert "model.tmp" in result.text
+
+
+def test_checkpoint_of_several_files_is_finished_whole(shell, python):
+    job = shell.start_watching(python, JOB, "mismatch_between_two_files", 3, RELEASE="go")
+    job.wait_for("model.pt to be written")
+    job.release().error("ROOT_MISMATCH", [1, 2])
+    assert (shell.folder / "optimizer.pt").exists()
+
+
+def test_script_goes_on_and_what_it_starts_next_is_watched(shell, program):
+    script = """trap 'echo trapped' EXIT
+        "$0" 'all_reduce:1 wait' 'all_reduce:2 wait' || echo first failed
+        "$0" 'all_reduce say' all_reduce && "$0" 'all_reduce pause' 'all_gather pause' || echo third failed
+        "$0" 'all_reduce exit:3' 'all_reduce all_reduce' || echo fourth failed"""
+    result = shell.watch("sh", "-c", script, program("scripted"), flags=["--check=op"], RELEASE="never")
+    assert result.status == STOPPED
+    assert result.stdout.splitlines() == ["first failed", "rank 0 got here", "third failed", "fourth failed", "trapped"]
+    assert [finding["kind"] for finding in result.findings] == ["SIZE_MISMATCH", "OP_MISMATCH", "RANK_EXITED"]
+
+
+def test_other_training_of_a_sweep_goes_on_and_is_still_watched(shell, program):
+    script = """
+        "$0" 'all_reduce wait all_reduce say all_reduce' 'all_reduce wait all_reduce pause' &
+        "$0" 'all_reduce:1 pause' 'all_reduce:2 pause'; touch go; wait"""
+    result = shell.watch("sh", "-c", script, program("scripted"), flags=["--timeout=3s"], RELEASE="go")
+    assert (result.status, result.stdout) == (STOPPED, "rank 0 got here\n")
+    assert [finding["kind"] for finding in result.findings] == ["SIZE_MISMATCH", "STALL"]
+
+
+def test_stop_ends_a_ranks_workers_and_not_what_it_has_detached(shell, python):
+    shell.start_watching(python, JOB, "mismatch_with_children", RELEASE="go").finish().error("SIZE_MISMATCH", [0, 1])
+    (shell.folder / "go").touch()
+    wait_until(lambda: not shell.processes(), "the detached processes to end")
+    assert sorted(path.stem for path in shell.folder.glob("*.done")) == ["nohup", "session"]
 
 
 def test_ranks_get_sigterm_after_a_wait_and_not_after_a_mismatch(shell, program):
@@ -53,8 +89,7 @@ def test_process_that_cannot_be_killed_is_reported_and_run_returns(shell, progra
     calls = ["all_reduce:1 wait", "all_reduce:2 wait"]
     result = shell.start_watching(program("scripted"), *calls, LD_PRELOAD=deaf, RELEASE="never").finish()
     result.error("SIZE_MISMATCH", [0, 1])
-    assert len(shell.processes()) == 3
-    assert all(f"process {pid}, which could not be killed" in result.text for pid in shell.processes())
+    assert sum(f"process {pid}, which could not be killed" in result.text for pid in shell.processes()) == 2
 
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGUSR1"])

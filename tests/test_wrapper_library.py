@@ -29,11 +29,12 @@ def symbols(library, prefix=""):
 
 def test_needs_only_libc_and_exports_only_its_names():
     needed = tool("patchelf", "--print-needed", WRAPPER).split()
-    assert set(needed) <= {"libc.so.6", "libdl.so.2", "libpthread.so.0", "ld-linux-x86-64.so.2"}
+    assert set(needed) <= {"libc.so.6", "libdl.so.2", "libpthread.so.0"}
     wrapped = symbols(WRAPPER) - symbols(WRAPPER, "rankwatch_")
     assert "ncclAllReduce" in wrapped
     assert wrapped <= symbols(NCCL["pypi"](), "nccl")
-    assert wrapped <= symbols(HOST)
+    needs_gpus = {"ncclCommWindowRegister", "ncclDevCommCreate", "ncclCommSuspend", "ncclCommResume"}
+    assert wrapped - symbols(HOST) == needs_gpus
 
 
 def test_every_function_of_nccl_is_wrapped_or_listed_as_passed_through():

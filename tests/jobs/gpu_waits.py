@@ -51,8 +51,9 @@ def groups_in_another_order(rank):
     weights = torch.ones(4, requires_grad=True)
     weights.register_hook(lambda _: dist.all_reduce(value))
     (weights * value).sum().backward()
-    for step in range(4):
-        for group in groups[:: -1 if (rank, step) == (1, 3) else 1]:
+    # The end of the first loop is a change of order too, and must lie well back.
+    for step in range(20):
+        for group in groups[:: -1 if (rank, step) == (1, 19) else 1]:
             dist.all_reduce(value, group=group, async_op=True).wait()  # in a cycle
             WAITS[os.environ["WAIT"]](value)
 

@@ -203,6 +203,12 @@ def reduce_dict(rank):
         warnings.simplefilter("always")
         got = rankwatch.reduce_dict({"a": math.nan if rank == 0 else 2}, skip_non_finite=True)
     assert (got, got.non_finite, len(caught)) == ({"a": 2}, {"a": 1}, 1)
+
+    # What is wrong on one rank is an error on every rank.
+    for wrong in ({"values": {"a": 10**400}}, {"on_missing": "none"}, {"values": {}, "on_missing": "error"}):
+        with contextlib.suppress(ValueError, rankwatch.MissingKeysError):
+            rankwatch.reduce_dict(**{"values": {"a": 1}, **(wrong if rank == 1 else {})})
+            raise AssertionError(f"no error on rank {rank} for {wrong}")
     assert math.isnan(rankwatch.reduce_dict({"a": math.nan if rank == 0 else 2})["a"])
 
     for values, options in [({"a": 1} if rank else {}, {"on_missing": "error"}), ({"a": "1" if rank == 1 else 1}, {})]:

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import signal
 import socket
+import subprocess
 import sys
 import threading
 import time
@@ -65,6 +66,30 @@ def stops_early(rank):
     for step in steps(torch.ones(5, 2, 4)):
         if (rank, step) == (0, 2):
             sys.exit()
+
+
+def mismatch_between_two_files(rank):
+    if rank == 0:
+        torch.save({}, "model.pt")
+    dist.barrier()
+    if rank == 0:
+        until_released()
+        torch.save({}, "optimizer.pt")
+        os._exit(0)
+    dist.broadcast(torch.ones(1), rank, async_op=True)
+    threading.Event().wait()
+
+
+def mismatch_with_children(rank):
+    script = ["sh", "-c", "touch $0.up; until [ -e go ]; do sleep .02; done; touch $0.done"]
+    if rank == 0:
+        subprocess.Popen([*script, "worker"])
+        subprocess.Popen([*script, "session"], start_new_session=True)
+        subprocess.Popen(["nohup", *script, "nohup"])
+        subprocess.run(["sh", "-c", "until [ -e nohup.up ]; do sleep .02; done"], check=True)
+    dist.barrier()
+    dist.broadcast(torch.ones(2 - rank), 1, async_op=True)
+    threading.Event().wait()
 
 
 def times_out(rank):

@@ -67,5 +67,5 @@ with warnings.catch_warnings():
         namespace, _, full = qualified.partition("::")
         name, _, overload = full.partition(".")
         native = name in NATIVE or name.startswith(("empty", "view_"))
-        if namespace == "aten" and not native and (has(qualified, "CUDA") or name == "copy_" and not overload):
+        if namespace == "aten" and not native and (has(qualified, "CUDA") or (name == "copy_" and not overload)):
             library.impl(full, kernel(getattr(getattr(torch.ops.aten, name), overload or "default")), "CUDA")

@@ -76,6 +76,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "simulation": simulation,
     "scale": bench_cluster.scale,
     "memory": bench_cluster.memory,
+    "churn": bench_overhead.churn,
     "dumps": bench_dumps.dumps,
 }
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import subprocess
 import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tools.bench.costs import Costs
@@ -77,3 +79,29 @@ def native(folder: Path) -> None:
     for ranks in ("8", "1024", "16384"):
         rates = [float(run([rate, ranks], folder)[1]) for _ in range(ROUNDS)]
         print(f"analysis of {ranks} ranks: {spread(rates)} million rank-calls a second", flush=True)
+
+
+def _churn_once(what: str, count: str, watched: bool, folder: Path) -> dict[str, list[float]]:
+    job = [str(environment("torch") / "bin/python"), str(ROOT / "tools/bench/churn_job.py"), what, count]
+    command = ["env", "GLOO_SOCKET_IFNAME=lo", *(watch("--stall-after=1h") if watched else []), *job]
+    sizes: dict[str, list[float]] = defaultdict(list)
+    with subprocess.Popen(command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as ran:
+        assert ran.stdin is not None and ran.stdout is not None
+        for line in ran.stdout:
+            sizes["rank, watched" if watched else "rank, alone"].append(megabytes(int(line), "RssAnon"))
+            if watched:
+                sizes["agent"].append(megabytes(ran.pid, "RssAnon"))
+            ran.stdin.write(b"\n")
+    if ran.returncode:
+        raise subprocess.CalledProcessError(ran.returncode, command)
+    return sizes
+
+
+def churn(folder: Path) -> None:
+    for what, count in (("workers", "5000"), ("groups", "50000")):
+        # Gloo sleeps through most of a group's life, so the two ways run at once.
+        with ThreadPoolExecutor() as pool:
+            runs = [pool.submit(_churn_once, what, count, watched, folder) for watched in (False, True)]
+        sizes = {**runs[0].result(), **runs[1].result()}
+        figures = {who: " ".join(f"{size:.1f}" for size in each) for who, each in sizes.items()}
+        _show(f"megabytes after each tenth of {count} {what}", figures)

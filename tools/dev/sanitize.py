@@ -17,7 +17,7 @@ TESTS = ["nccl_programs", "nccl_waits", "analyze", "analyze_dumps", "coordinator
 # These run Python or a shell with the library preloaded, preload something else, or would take
 # minutes. A sanitizer's runtime must be a program's first library.
 LEFT_OUT = (
-    "without_debug preempted each_attempt shrinks starts_again cannot_be_killed "
+    "without_debug preempted each_attempt shrinks starts_again cannot_be_killed several_files goes_on detached "
     "in_kernel was_collected kept_trace memory_cap"
 )
 

@@ -91,8 +91,8 @@ def _healthy(machine: Machine, command: list[str]) -> str:
     return f"{report['operations_checked']} calls checked"
 
 
-def _stopped(machine: Machine, command: list[str], kind: str, words: str, *flags: str) -> str:
-    finding = _watch(machine, command, STOPPED, *flags)["findings"][0]
+def _found(machine: Machine, command: list[str], kind: str, words: str, *flags: str, status: int = STOPPED) -> str:
+    finding = _watch(machine, command, status, *flags)["findings"][0]
     _expect(finding["summary"], (finding["kind"], words in finding["summary"]), (kind, True))
     return str(finding["summary"])
 
@@ -110,8 +110,12 @@ def _on_gpu(check: Callable[[Machine], str]) -> Callable[[Machine], str]:
     return run
 
 
-def _finds(scenario: str, kind: str, words: str, *flags: str, variables: Sequence[str] = ()) -> Check:
-    return Check(_on_gpu(lambda m: _stopped(m, [*variables, *_torch_job(m, scenario)], kind, words, *flags)), 60)
+def _finds(
+    scenario: str, kind: str, words: str, *flags: str, variables: Sequence[str] = (), status: int = STOPPED
+) -> Check:
+    return Check(
+        _on_gpu(lambda m: _found(m, [*variables, *_torch_job(m, scenario)], kind, words, *flags, status=status)), 60
+    )
 
 
 def _versions(machine: Machine) -> str:
@@ -141,7 +145,7 @@ def _accuracy(machine: Machine) -> str:
 
 def _demo(machine: Machine) -> str:
     train = [TRAIN, f"--device={machine.device}", "--steps=500"]
-    bug = _stopped(machine, [*train, "--reduce=per-key"], "KEY_MISMATCH", "loss_bbox and loss_mask")
+    bug = _found(machine, [*train, "--reduce=per-key"], "KEY_MISMATCH", "loss_bbox and loss_mask")
     return f"{bug}; fixed: {_healthy(machine, [*train, '--reduce=present'])}"
 
 
@@ -168,9 +172,9 @@ CHECKS = {
     "demo": Check(_demo, 60),
     "healthy-ddp": Check(lambda m: _healthy(m, _torch_job(m, "healthy")), 60),
     "missing-key": Check(
-        lambda m: _stopped(m, _torch_job(m, "missing-key"), "KEY_MISMATCH", "rank 1 is missing the key loss_bbox"), 60
+        lambda m: _found(m, _torch_job(m, "missing-key"), "KEY_MISMATCH", "rank 1 is missing the key loss_bbox"), 60
     ),
-    "stall": Check(lambda m: _stopped(m, _torch_job(m, "stall"), "STALL", "for rank 1", *PATIENCE), 60),
+    "stall": Check(lambda m: _found(m, _torch_job(m, "stall"), "STALL", "for rank 1", *PATIENCE), 60),
     "endless-kernel": _finds("endless-kernel", "STALL", "the GPU of rank 1", *PATIENCE),
     "host-cycle": _finds("host-cycle", "DEADLOCK", "wait for each other"),
     "stream-cycle": _finds("stream-cycle", "DEADLOCK", "wait for each other"),
@@ -178,7 +182,9 @@ CHECKS = {
     "split": _finds("split", "STALL", "for rank 1", *PATIENCE),
     "no-events": _finds("stall", "STALL", "for rank 1", *PATIENCE, "--gpu-events=off"),
     "non-blocking": _finds("stall", "STALL", "for rank 1", *PATIENCE, variables=["TORCH_NCCL_USE_COMM_NONBLOCKING=1"]),
-    "timeout": _finds("timeout", "STALL", "rank 0 gave up", variables=["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=100"]),
+    "timeout": _finds(
+        "timeout", "STALL", "rank 0 gave up", variables=["TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC=100"], status=1
+    ),
     "slow-gpu": Check(_on_gpu(_slow_gpu), 60),
     "idle-all-to-all": Check(_on_gpu(lambda m: _healthy(m, _torch_job(m, "idle-all-to-all"))), 60),
     "graph-capture": Check(_on_gpu(_graph_capture), 60),
