@@ -21,8 +21,8 @@ def test_missing_key_is_named_with_its_cause_before_the_update(shell, any_python
     assert "updated 2" not in result.stdout
 
 
-def test_head_without_gradients_is_named_before_the_update(shell, dispatcher_python):
-    result = shell.watch(dispatcher_python, JOB, "unused_head")
+def test_head_without_gradients_is_named_before_the_update(shell, any_python):
+    result = shell.watch(any_python, JOB, "unused_head")
     finding = result.error("OP_MISMATCH", [1])
     assert finding["summary"].startswith("rank 1 leaves gradients unsent")
     assert "no gradient reached boxes.weight and boxes.bias" in result.text

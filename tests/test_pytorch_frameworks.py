@@ -11,7 +11,7 @@ JOB = ROOT / "tests/jobs/frameworks.py"
 
 
 def python_with(framework):
-    return environment("torch-2.4" if framework == "mmengine" else "torch") / "bin/python"
+    return environment("torch-2.1" if framework == "mmengine" else "torch") / "bin/python"
 
 
 def losses(result):

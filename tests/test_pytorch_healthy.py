@@ -26,11 +26,16 @@ def test_every_call_is_seen_once(shell, dispatcher_python, check):
     assert shell.watch(dispatcher_python, JOB, "every_call", flags=[f"--check={check}"]).healthy() == 22 + 3
 
 
-def test_old_release_sees_the_python_calls_and_says_what_it_misses(shell):
-    result = shell.watch(environment("torch-1.13") / "bin/python", JOB, "every_call")
-    assert (result.status, result.report["findings"], result.report["operations_checked"]) == (0, [], "25")
-    [unchecked] = result.report["unchecked"]
-    assert "DDP" in unchecked
+@pytest.mark.parametrize(("job", "at_least"), [("every_call", 22 + 3), ("ddp", 15), ("ddp_with_hooks", 20), ("collections_during_calls", 99)])
+def test_old_release_has_every_call_checked(shell, old_python, job, at_least):
+    assert shell.watch(old_python, JOB, job).healthy() >= at_least
+
+
+def test_old_release_tells_the_groups_of_two_models_apart(shell, old_python):
+    result = shell.watch(old_python, JOB, "ddp_on_two_groups", 3)
+    assert (result.status, result.findings) == (0, []), result.text
+    # The oldest does not show whose bucket is being sent.
+    assert bool(result.report["unchecked"]) == ("torch-1.13" in str(old_python))
 
 
 @pytest.mark.parametrize(

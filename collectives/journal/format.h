@@ -239,8 +239,6 @@ struct Call {
   uint32_t shape[4];
 };
 
-static_assert(sizeof(Call) == 104, "collectives/python packs this by hand");
-
 struct Mark {
   uint64_t time_ns;
   int64_t step;

@@ -104,7 +104,7 @@ ncclResult_t ncclSend(const void* send, size_t count, ncclDataType_t type, int p
 
 ncclResult_t ncclRecv(void* recv, size_t count, ncclDataType_t type, int peer, ncclComm_t comm,
                       cudaStream_t stream) {
-  return Watch({recorder::kReceive, count, type, comm, stream, {}, peer},
+  return Watch({recorder::kRecv, count, type, comm, stream, {}, peer},
                [&] { return RANKWATCH_FORWARD(ncclRecv, recv, count, type, peer, comm, stream); });
 }
 

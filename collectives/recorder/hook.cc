@@ -1,5 +1,7 @@
-// What the PyTorch hook calls, through ctypes. It is installed with this library, so unlike
-// rankwatch.h this is no promise to anyone else.
+// What the PyTorch hook calls. It is installed with this library, so unlike rankwatch.h this is no
+// promise to anyone else.
+
+#include "collectives/recorder/hook.h"
 
 #include <algorithm>
 #include <cstring>
@@ -53,17 +55,14 @@ RANKWATCH_API uint64_t rankwatch_hook_define(uint32_t kind, const char* text, si
   return session ? recorder::DefineText(*session, journal::DefinitionKind{kind}, {text, bytes}) : 0;
 }
 
-// `record` is a journal::Call and what follows it. The thread is presumed to wait for the call, and
-// is known to if the call is `connecting`: the first on an NCCL connection.
-RANKWATCH_API uint64_t rankwatch_hook_call(const char* record, size_t bytes, bool on_nccl,
-                                           bool connecting) {
+uint64_t rankwatch_hook_call(journal::Call* given, const uint64_t* by_peer, size_t counts,
+                             bool on_nccl, bool connecting) {
   Session* session = Session::Get();
-  journal::Call call;
-  if (session == nullptr || bytes < sizeof call) return 0;
-  std::memcpy(&call, record, sizeof call);
+  if (session == nullptr) return 0;
+  journal::Call& call = *given;
   const bool runs = call.discarded == 0 && call.after_capture == 0;
-  const uint64_t sequence =
-      recorder::RecordCall(*session, call, {record + sizeof call, bytes - sizeof call});
+  const uint64_t sequence = recorder::RecordCall(
+      *session, call, {reinterpret_cast<const char*>(by_peer), counts * sizeof *by_peer});
   recorder::Awaited awaited = recorder::AwaitedCall(call, sequence);
   if (runs && on_nccl && recorder::IsTransfer(call.operation)) {
     recorder::HookedCalls::Get().AddTransfer(awaited, call.site);
@@ -74,7 +73,17 @@ RANKWATCH_API uint64_t rankwatch_hook_call(const char* record, size_t bytes, boo
   return sequence;
 }
 
-RANKWATCH_API void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation, uint64_t sequence,
+// Takes the place of the calls that DDP did not make, and returns its sequence number.
+RANKWATCH_API uint64_t rankwatch_hook_unsent_gradients(uint32_t member, uint64_t site) {
+  journal::Call call = {.site = site,
+                        .member = member,
+                        .operation = recorder::kUnsentGradients,
+                        .key_origin = recorder::kDescriptive};
+  Session* session = Session::Get();
+  return session != nullptr ? recorder::RecordCall(*session, call) : 0;
+}
+
+void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation, uint64_t sequence,
                                              int peer, int tag, uint64_t site, bool certain) {
   const recorder::Awaited awaited = {sequence, member, peer, tag, operation};
   if (Session* session = Session::Get()) {
@@ -83,7 +92,7 @@ RANKWATCH_API void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation,
   }
 }
 
-RANKWATCH_API void rankwatch_hook_end_wait(int failed) {
+void rankwatch_hook_end_wait(int failed) {
   if (Session* session = Session::Get()) recorder::EndWait(*session, failed != 0);
 }
 
@@ -97,12 +106,10 @@ RANKWATCH_API void rankwatch_hook_gate() {
 
 RANKWATCH_API void rankwatch_hook_start_step() {
   recorder::ThreadState::Get().StartStep();
-  if (Session* session = Session::Get()) recorder::RecordMark(*session, recorder::kStepMark);
+  if (Session* session = Session::Get()) recorder::RecordMark(*session, recorder::kStep);
 }
 
-RANKWATCH_API int64_t rankwatch_hook_step() { return recorder::ThreadState::Get().step(); }
-
-RANKWATCH_API void rankwatch_hook_mark(uint32_t kind) {
+RANKWATCH_API void rankwatch_hook_mark(uint8_t kind) {
   if (Session* session = Session::Get()) recorder::RecordMark(*session, recorder::MarkKind{kind});
 }
 
@@ -143,7 +150,7 @@ RANKWATCH_API void rankwatch_hook_answer(uint32_t asked, const char* text, size_
   header.python_question.answered.store(asked, std::memory_order_release);
 }
 
-RANKWATCH_API void rankwatch_hook_note(uint32_t kind, const char* text, size_t bytes,
+RANKWATCH_API void rankwatch_hook_note(uint8_t kind, const char* text, size_t bytes,
                                        uint64_t site) {
   if (Session* session = Session::Get()) {
     recorder::RecordNote(*session, recorder::NoteKind{kind}, {text, bytes}, site);

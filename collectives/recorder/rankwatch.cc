@@ -34,7 +34,7 @@ void rankwatch_step() {
   Session* session = Session::Get();
   if (session != nullptr && !ThreadState::Get().holds_streams()) recorder::PassGate(*session);
   ThreadState::Get().StartStep();
-  if (session != nullptr) recorder::RecordMark(*session, recorder::kStepMark);
+  if (session != nullptr) recorder::RecordMark(*session, recorder::kStep);
 }
 
 void rankwatch_before_update() {
@@ -47,7 +47,7 @@ void rankwatch_before_update() {
 void rankwatch_note(const char* text) {
   Session* session = Session::Get();
   if (session != nullptr && text != nullptr) {
-    recorder::RecordNote(*session, recorder::kUserNote, text);
+    recorder::RecordNote(*session, recorder::kUser, text);
   }
 }
 

@@ -145,7 +145,7 @@ void Await(Session& session, MemberId id, uint64_t sequence) {
 void RecordMark(Session& session, MarkKind kind) {
   ThreadState& thread = ThreadState::Get();
   journal::Mark mark = {NowNs(), thread.step(), thread.id(), kind};
-  if (kind == kStepMark) ThreadState::Get().clock().StartStep(mark);
+  if (kind == kStep) ThreadState::Get().clock().StartStep(mark);
   session.journal.Append(Type::kMark, mark);
 }
 

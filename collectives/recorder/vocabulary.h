@@ -1,56 +1,17 @@
-// The numbers that the recorder writes for the enums of proto/events.proto, which it cannot link.
+// The enums of proto/events.proto that the recorder writes. The build makes enums.h from that file.
 
 #ifndef COLLECTIVES_RECORDER_VOCABULARY_H_
 #define COLLECTIVES_RECORDER_VOCABULARY_H_
 
 #include <cstdint>
 
+#include "collectives/recorder/enums.h"
+
 namespace rankwatch::recorder {
 
-enum Operation : uint8_t {
-  kAllReduce = 1,
-  kBroadcast,
-  kReduce,
-  kAllGather,
-  kReduceScatter,
-  kAllToAll,
-  kGather,
-  kScatter,
-  kSend,
-  kReceive,
-  kConnect = 13,
-  kSplit,
-  kRegisterWindow,
-  kMakeDeviceCommunicator,
-  kSuspend,
-  kResume,
-};
-
-constexpr bool IsTransfer(uint8_t operation) { return operation == kSend || operation == kReceive; }
-
-enum WaitState : uint32_t {
-  kPresumed,
-  kBlocked,
-  kQueued,
-  kRunning,
-};
-
-enum MarkKind : uint32_t {
-  kStepMark = 1,
-  kCheckedUpdate,
-  kUncheckedUpdate,
-  kGateTimedOut,
-  kRegrouped,
-  kProgress,
-  kGpuStep,
-};
+constexpr bool IsTransfer(uint8_t operation) { return operation == kSend || operation == kRecv; }
 
 constexpr MarkKind UpdateMark(bool checked) { return checked ? kCheckedUpdate : kUncheckedUpdate; }
-
-enum NoteKind : uint32_t {
-  kUserNote = 0,
-  kNotWatched,
-};
 
 }  // namespace rankwatch::recorder
 

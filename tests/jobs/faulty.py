@@ -37,7 +37,7 @@ def train(rank, log=None, with_closure=False, **ddp_options):
     def passes():
         boxes = torch.ones(0 if (rank, step) == (1, 2) else 3, 4)
         losses = model(torch.ones(2, 4), [Sample(f"images/{rank}-{step}.jpg", {"boxes": boxes})])
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=True)
         sum(losses.values()).backward()
         if log:
             log({**losses, "loss": sum(losses.values())})

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import gc
 import math
 import random
 import tempfile
@@ -83,22 +84,51 @@ def ddp(rank):
         model(batch).mean().backward()
 
 
+def ddp_with_hooks(rank):
+    from torch.distributed.algorithms.ddp_comm_hooks import default_hooks
+
+    hooked = DistributedDataParallel(network(), find_unused_parameters=True)
+    hooked.register_comm_hook(None, default_hooks.allreduce_hook)
+    with hooked.join():
+        train(hooked, 2 + rank)
+    train(DistributedDataParallel(network(), static_graph=True))
+
+
+def collections_during_calls(rank):
+    """One of them starts at each point of a call, and frees the Python object of a tensor that lives on."""
+    parameter, value = torch.ones(3, requires_grad=True), torch.zeros(1)
+    for threshold in range(1, 100):
+        gc.collect(0)
+        gc.set_threshold(threshold)
+        cycle = [torch.ones(3)]
+        parameter.grad = cycle[0]
+        cycle.append(cycle)
+        del cycle
+        dist.all_reduce(value)
+        others = [torch.zeros(1) for _ in range(20)]
+        assert parameter.grad.tolist() == [1, 1, 1], (threshold, len(others))
+
+
+def ddp_on_two_groups(rank):
+    """Only rank 0 is in both, and it has more steps in one."""
+    groups = {other: dist.new_group([0, other]) for other in (1, 2)}
+    own = [other for other in groups if rank in (0, other)]
+    models = {other: DistributedDataParallel(network(), process_group=groups[other]) for other in own}
+    for other, model in models.items():
+        train(model, 2 + other)
+
+
 def fsdp(rank):
     from torch.distributed._composable.fsdp import fully_shard
     from torch.distributed.device_mesh import init_device_mesh
 
-    from rankwatch._hook import recorder
+    from recorded_keys import seen
 
-    keys, record = set(), recorder.record_call
-    recorder.record_call = lambda member, signature, named, *rest: (
-        keys.add(named.key),
-        record(member, signature, named, *rest),
-    )[1]
     model, mesh = network(), init_device_mesh(torch.ones(0).device.type, (2,))
     for module in (model[0], model):
         fully_shard(module, mesh=mesh)
     train(model)
-    assert {"FSDP 0", "FSDP root"} <= keys, keys
+    assert {"FSDP 0", "FSDP root"} <= {key for key, _ in seen}, seen
 
 
 def functional_and_coalesced(rank):

@@ -11,7 +11,8 @@ import torch
 import torch.distributed as dist
 from torch.distributed import all_reduce as combine
 
-from rankwatch._hook import recorder, routes
+from recorded_keys import seen
+from rankwatch._hook import _native
 
 EACH = [("b", "b a"), ("a", "b a")]
 SORTED = [("a", "a b"), ("b", "a b")]
@@ -95,7 +96,7 @@ def caches_emptied_in_the_middle_of_a_loop(d):
     for value in d.values():
         value = value.clone()  # noqa: PLW2901
         dist.all_reduce(value)
-        routes._spots.clear()
+        _native.forget()
 
 
 @reads(EACH)
@@ -359,14 +360,6 @@ def no_tensor_is_kept_alive(d):
 
 def check(rank):
     gc.disable()
-    seen = []
-    record = recorder.record_call
-
-    def spy(member, signature, keys, *rest):
-        seen.append((keys.key, " ".join(keys.keys)))
-        return record(member, signature, keys, *rest)
-
-    recorder.record_call = spy
     for case, expected in cases:
         seen.clear()
         case({"b": torch.ones(()), "a": torch.ones(())})

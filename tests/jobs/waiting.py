@@ -42,6 +42,21 @@ def raises(rank):
             print({}["class 5"])
 
 
+def dies_of_an_empty_batch(rank):
+    class Detector(nn.Linear):
+        def forward(self, batch):
+            if not len(batch["boxes"]):
+                os.abort()
+            return super().forward(batch["boxes"]).sum()
+
+    model = nn.parallel.DistributedDataParallel(Detector(4, 1))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    for step in range(5):
+        boxes = torch.ones(0 if (rank, step) == (1, 3) else 2, 4)
+        model({"boxes": boxes, "ignored": torch.ones(0), "img_path": f"{rank}/{step}.jpg"}).backward()
+        optimizer.step()
+
+
 def raises_and_cleans_up(rank):
     try:
         raises(rank)

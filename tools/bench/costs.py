@@ -12,6 +12,7 @@ from tools.bench.turns import compare, spread, take_turns
 
 HERE = Path(__file__).resolve().parent
 STEP_US = 50_000
+TENSOR_PARALLEL_STEP_US = 200_000
 TRIAL_BATCH = 512
 PLAIN = ["env", "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1", "TORCH_FR_BUFFER_SIZE=0"]
 
@@ -55,10 +56,24 @@ class Costs:
         ways["an empty Python kernel"] = [*PLAIN, *job, "--empty-kernel"]
         return compare(ways, ranks, self.rounds, self.turns, self.folder)
 
+    def _step_job(self, ranks: int, step: str, batch: int) -> list[str]:
+        return self._torch_job(ranks, f"--step={step}", f"--batch={batch}")
+
+    def _batch_for(self, ranks: int, step: str, microseconds: int) -> int:
+        trials = [[*PLAIN, *self._step_job(ranks, step, batch)] for batch in (TRIAL_BATCH // 2, TRIAL_BATCH)]
+        half, whole = map(statistics.median, take_turns(trials, ranks, 3, self.folder))
+        # On a GPU a small batch may take no longer than half of it.
+        each = max((whole - half) * 2, whole / 8) / TRIAL_BATCH
+        return max(round(TRIAL_BATCH + (microseconds - whole) / each), 1)
+
     def ddp_step_us(self, ranks: int) -> dict[str, str]:
-        [trial] = take_turns([[*PLAIN, *self._torch_job(ranks, f"--batch={TRIAL_BATCH}")]], ranks, 3, self.folder)
-        batch = round(TRIAL_BATCH * STEP_US / statistics.median(trial))
-        ways = self._beside_pytorch(self._torch_job(ranks, f"--batch={batch}"))
+        ways = self._beside_pytorch(self._step_job(ranks, "logging", self._batch_for(ranks, "logging", STEP_US)))
+        return compare(ways, ranks, self.rounds, self.turns, self.folder)
+
+    def large_step_us(self, ranks: int, step: str) -> dict[str, str]:
+        batch = self._batch_for(ranks, step, TENSOR_PARALLEL_STEP_US) if step == "tensor" else 2
+        job = self._step_job(ranks, step, batch)
+        ways = {"alone": [*PLAIN, *job], "alone again": [*PLAIN, *job], "rankwatch": [*PLAIN, *self._watch(), *job]}
         return compare(ways, ranks, self.rounds, self.turns, self.folder)
 
     def trainer_images_per_second(self, batch: int, steps: int) -> dict[str, str]:

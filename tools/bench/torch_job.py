@@ -1,6 +1,4 @@
-"""A PyTorch job for turns.py, which prints microseconds: of an all-reduce in a loop over ten keys, or of a
-DDP step that logs those keys.
-"""
+"""A PyTorch job for turns.py, which prints microseconds: of an all-reduce in a loop over ten keys, or of a step."""
 
 from __future__ import annotations
 
@@ -16,6 +14,7 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 KEYS = 10
+NARROW = 64
 WIDTHS = {"cpu": 512, "cuda": 4096}
 
 
@@ -29,9 +28,7 @@ def _calls(device: torch.device) -> Callable[[], None]:
     return lambda: _log(values)
 
 
-def _steps(device: torch.device, batch: int) -> Callable[[], None]:
-    # Under DETAIL, these crash some builds of PyTorch.
-    dist.Logger.set_construction_data_and_log = dist.Logger.set_runtime_stats_and_log = lambda *_: None
+def _logging_step(device: torch.device, batch: int) -> Callable[[], None]:
     width = WIDTHS[device.type]
     layers = [layer for _ in range(4) for layer in (nn.Linear(width, width), nn.ReLU())]
     model = nn.parallel.DistributedDataParallel(nn.Sequential(*layers, nn.Linear(width, KEYS)).to(device))
@@ -46,6 +43,63 @@ def _steps(device: torch.device, batch: int) -> Callable[[], None]:
         optimizer.step()
 
     return step
+
+
+def _training(model: Any, inputs: Tensor) -> Callable[[], None]:
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(inputs).square().mean().backward()
+        optimizer.step()
+
+    return step
+
+
+def _transformer(device: torch.device) -> Any:
+    """It has 1,000 submodules and 1,200 parameters. It is narrow, so that its step is short and the hook's part large."""
+    layers = (nn.TransformerEncoderLayer(NARROW, 4, 4 * NARROW, dropout=0, batch_first=True) for _ in range(100))
+    return nn.Sequential(*layers).to(device)
+
+
+def _ddp_transformer(device: torch.device, batch: int) -> Callable[[], None]:
+    model = nn.parallel.DistributedDataParallel(_transformer(device))
+    return _training(model, torch.randn(batch, 16, NARROW, device=device))
+
+
+def _fsdp_transformer(device: torch.device, batch: int) -> Callable[[], None]:
+    from torch.distributed.fsdp import fully_shard
+
+    model, mesh = _transformer(device), dist.init_device_mesh(device.type, (dist.get_world_size(),))
+    for module in (*model, model):
+        fully_shard(module, mesh=mesh)
+    return _training(model, torch.randn(batch, 16, NARROW, device=device))
+
+
+def _tensor_parallel(device: torch.device, batch: int) -> Callable[[], None]:
+    """Each of 250 blocks makes one all-reduce in each pass, as Megatron's do."""
+
+    class Reduced(torch.autograd.Function):  # type: ignore[misc]
+        @staticmethod
+        def forward(context: Any, values: Tensor) -> Tensor:
+            dist.all_reduce(values)
+            return values
+
+        @staticmethod
+        def backward(context: Any, gradients: Tensor) -> Tensor:
+            gradients = gradients.clone()
+            dist.all_reduce(gradients)
+            return gradients
+
+    class Block(nn.Linear):  # type: ignore[misc]
+        def forward(self, values: Tensor) -> Tensor:
+            return values + Reduced.apply(super().forward(values) / 100)
+
+    model = nn.Sequential(*(Block(2 * NARROW, 2 * NARROW) for _ in range(250))).to(device)
+    return _training(model, torch.randn(batch, 2 * NARROW, device=device))
+
+
+STEPS = {"logging": _logging_step, "ddp": _ddp_transformer, "fsdp": _fsdp_transformer, "tensor": _tensor_parallel}
 
 
 def _add_empty_kernel(library: Any) -> None:
@@ -73,7 +127,10 @@ def _rank(rank: int, options: argparse.Namespace, folder: str, turns: int, figur
     library = torch.library.Library("c10d", "IMPL")
     if options.empty_kernel:
         _add_empty_kernel(library)
-    work, repeats, calls = (_steps(device, options.batch), 2, 1) if options.batch else (_calls(device), 10, KEYS)
+    # Under DETAIL, these crash some builds of PyTorch.
+    dist.Logger.set_construction_data_and_log = dist.Logger.set_runtime_stats_and_log = lambda *_: None
+    work = STEPS[options.step](device, options.batch) if options.step else _calls(device)
+    repeats, calls = (2, 1) if options.step else (10, KEYS)
     while os.read(turns, 1):
         # The first is left out, since the ranks wake at different times.
         times = [_time_us(work, device) for _ in range(repeats)][1:]
@@ -87,7 +144,8 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", choices=WIDTHS, required=True)
     parser.add_argument("--ranks", type=int, required=True)
-    parser.add_argument("--batch", type=int, help="time DDP steps")
+    parser.add_argument("--step", choices=STEPS, help="time steps of this kind, and not calls")
+    parser.add_argument("--batch", type=int)
     parser.add_argument("--empty-kernel", action="store_true")
     options = parser.parse_args()
     # A forked rank loses its standard input, and libraries print to standard output.

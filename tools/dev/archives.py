@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tools.dev import bazel
 from tools.dev.environments import ROOT, environment
-from tools.dev.install import PACKAGE, VERSION, copy_python, fill_in, install, place
+from tools.dev.install import VERSION, fill_in, install, place
 from tools.dev.manylinux import GLIBC, require_manylinux
 
 BUNDLE = "rankwatch-gpu-check"
@@ -20,9 +20,9 @@ def wheel(out: Path) -> Path:
     tools = environment("package") / "bin"
     with tempfile.TemporaryDirectory(prefix="rankwatch-wheel-") as scratch:
         tree = Path(scratch, "tree")
-        copy_python(PACKAGE, tree / "rankwatch")
         prefix = tree / "rankwatch/_files"
         install(prefix, portable=True)
+        shutil.copytree(prefix / "lib/rankwatch/python/rankwatch", prefix.parent, dirs_exist_ok=True)
         # A wheel holds no links, and the linker takes a script as well.
         linker_name = prefix / "lib/rankwatch/host/libnccl.so"
         linker_name.unlink()
@@ -39,7 +39,7 @@ def wheel(out: Path) -> Path:
         require_manylinux(prefix)
         out.mkdir(parents=True, exist_ok=True)
         subprocess.run([tools / "wheel", "pack", tree, "--dest-dir", out], stdout=subprocess.DEVNULL, check=True)
-    return out / f"rankwatch-{VERSION}-py3-none-manylinux_2_{GLIBC}_x86_64.whl"
+    return out / f"rankwatch-{VERSION}-cp38-abi3-manylinux_2_{GLIBC}_x86_64.whl"
 
 
 def gpu_bundle(out: Path) -> Path:

@@ -28,11 +28,18 @@ def _show(title: str, figures: dict[str, str]) -> None:
 def hook(folder: Path) -> None:
     for ranks in (1, 2):
         _show(f"microseconds per PyTorch call, ranks: {ranks}", _costs(folder, 30).torch_call_us(ranks))
+    on_nccl = Costs(PREFIX, str(simulated_gpu.python("pypi-2.13")), "cuda", folder, ROUNDS, 30)
+    _show("the same on NCCL and the simulated GPU, ranks: 1", on_nccl.torch_call_us(1))
 
 
 def step(folder: Path) -> None:
     for ranks in (1, 2):
         _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 60).ddp_step_us(ranks))
+
+
+def large_steps(folder: Path) -> None:
+    for kind, ranks in (("ddp", 1), ("fsdp", 2), ("tensor", 1)):
+        _show(f"microseconds per step: {kind}, ranks: {ranks}", _costs(folder, 15).large_step_us(ranks, kind))
 
 
 def run_ahead(folder: Path) -> None:

@@ -51,6 +51,7 @@ def install(prefix: Path, bazel_flags: Sequence[str] = (), portable: bool = Fals
     place(built / "trainer/rankwatch-train-cuda", private, fallback, force_rpath=False, strip=portable)
 
     _place_sources(prefix)
+    place(built / "collectives/python/native/_native.abi3.so", private / "python/rankwatch/_hook", strip=portable)
     write_notices(env, [*libraries, env / "bin/py-spy"], private)
 
 

@@ -12,6 +12,8 @@ from tools.dev import bazel
 from tools.dev.environments import CACHE, ROOT, environment
 from tools.dev.install import public_headers
 
+GENERATED = ("//:version_header", "//collectives/recorder:enums", "//proto:all", "//trainer:uci_digits", "//watchdog/report:template")
+
 
 def lint(fix: bool) -> int:
     """With `fix`, only rewrites files in the project's format."""
@@ -49,7 +51,7 @@ def _files(*patterns: str) -> list[str]:
 
 
 def _clang_tidy(program: Path, scratch: str) -> bool:
-    generated = bazel.build("//:version_header", "//proto:all", "//trainer:uci_digits", "//watchdog/report:template")
+    generated = bazel.build(*GENERATED)
     public = Path(scratch, "rankwatch")
     public.mkdir()
     for header in public_headers():

@@ -357,7 +357,10 @@ void Analysis::Mark(const proto::Mark& mark, const Proof& proof) {
     const Participant who = {proof.process, rank == thread_ranks_.end() ? 0 : rank->second};
     if (!job_.processes.Knows(who)) return;
     stragglers_.Add(who, mark);
-    if (mark.kind() == proto::Mark::STEP) habits_.NoticeStep(who);
+    if (mark.kind() == proto::Mark::STEP) {
+      habits_.NoticeStep(who);
+      job_.processes.StartStep(proof.process, mark.step());
+    }
   }
   gate_timeouts_ += mark.kind() == proto::Mark::GATE_TIMED_OUT;
   const bool checked = mark.kind() == proto::Mark::CHECKED_UPDATE;

@@ -13,6 +13,7 @@ namespace {
 using proto::Finding;
 
 constexpr int kMaxExitsShown = 16;
+constexpr int kRanksWithNotesShown = 3;
 
 bool Terminating(int signal) {
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;
@@ -56,6 +57,42 @@ Manner MannerOf(const Life& life) {
 }
 
 bool EndedWell(const Life& life) { return life.gone() && HowItEnded(life) == End::kWell; }
+
+void ShowLastNotes(const std::set<Participant>& causes, const JobContext& job, Finding& finding) {
+  // Two peers are enough to tell what is usual.
+  std::vector<std::vector<proto::Note>> of_peers;
+  for (const auto& [process, life] : job.lives) {
+    if (of_peers.size() == 2) break;
+    if (!causes.contains({process}) && job.processes.Knows({process}) &&
+        job.kinship.Together(process, causes.begin()->process)) {
+      of_peers.push_back(job.processes.LastNotes({process}));
+    }
+  }
+  const auto usual = [&](const proto::Note& note) {
+    return note.kind() == proto::Note::SAVING || absl::c_all_of(of_peers, [&](const auto& theirs) {
+             return absl::c_any_of(theirs, [&](const proto::Note& each) {
+               return each.kind() == note.kind() && each.text() == note.text();
+             });
+           });
+  };
+  int ranks = 0;
+  for (const Participant who : causes) {
+    if (++ranks > kRanksWithNotesShown) break;
+    std::vector<proto::Note> notes = job.processes.LastNotes(who);
+    std::erase_if(notes, usual);
+    for (const proto::Note& note : notes) {
+      // Samples differ at every step, and matter only in the last or beside something else.
+      const bool matters = note.step() == notes.back().step() ||
+                           absl::c_any_of(notes, [&](const proto::Note& each) {
+                             return each.step() == note.step() && each.kind() != proto::Note::SAMPLES;
+                           });
+      if (!matters) continue;
+      proto::RankNote& shown = *finding.add_notes();
+      shown.set_rank(job.processes.GlobalRank(who));
+      *shown.mutable_note() = note;
+    }
+  }
+}
 
 void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
                const JobContext& job, Finding& finding) {

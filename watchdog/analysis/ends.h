@@ -37,6 +37,10 @@ Manner MannerOf(const Life& life);
 void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
                const JobContext& job, proto::Finding& finding);
 
+// Adds what was unusual about the last steps of the `causes`, of which there is at least one.
+void ShowLastNotes(const std::set<Participant>& causes, const JobContext& job,
+                   proto::Finding& finding);
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_ANALYSIS_ENDS_H_

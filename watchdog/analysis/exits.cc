@@ -306,6 +306,7 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
     // What the ranks in sight followed may have been the end of one that is not.
     if (!alike && (causes != followers || (job_.all_in_sight() && !blind))) {
       Blame(causes, job_.processes, finding);
+      ShowLastNotes(causes, job_, finding);
     }
     waiting.empty() ? last_waits.Show(gave_up, finding) : graph.Show(waiting, finding);
   }

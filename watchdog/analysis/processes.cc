@@ -140,6 +140,18 @@ std::map<int, Participant> Processes::GuessRanks(
   return guesses;
 }
 
+void Processes::StartStep(uint64_t process, int64_t step) { processes_[process].step = step; }
+
+std::vector<proto::Note> Processes::LastNotes(Participant who) const {
+  std::vector<proto::Note> notes;
+  if (const auto entry = processes_.find(who.process); entry != processes_.end()) {
+    const Process& process = entry->second;
+    std::ranges::copy_if(process.notes, std::back_inserter(notes),
+                         [&](const proto::Note& note) { return note.step() + 1 >= process.step; });
+  }
+  return notes;
+}
+
 std::vector<proto::Note> Processes::Notes(Participant who, uint32_t thread, int64_t first,
                                           int64_t last) const {
   const Process& process = processes_.at(who.process);

@@ -40,6 +40,7 @@ class Processes {
   void Leave(Participant who);
   void Add(uint64_t process, const proto::Device& device);
   void Add(uint64_t process, const proto::Note& note);
+  void StartStep(uint64_t process, int64_t step);
 
   // Whether the participant has joined anything.
   bool Knows(Participant who) const;
@@ -73,6 +74,9 @@ class Processes {
   std::vector<proto::Note> Notes(Participant who, uint32_t thread, int64_t first,
                                  int64_t last) const;
 
+  // Of the process's latest step and the one before it.
+  std::vector<proto::Note> LastNotes(Participant who) const;
+
   size_t size() const { return processes_.size(); }
   int nodes() const { return nodes_; }
   int world_size() const { return world_size_; }
@@ -92,6 +96,7 @@ class Processes {
   struct Process {
     proto::Process started;
     uint64_t started_by = 0;
+    int64_t step = -1;
     absl::btree_map<uint32_t, Rank> ranks;
     std::deque<proto::Note> notes;
     std::vector<proto::Note> skipped_backwards;  // The first few, whose effect lasts.

@@ -4,29 +4,31 @@ from __future__ import annotations
 
 import functools
 import os
+import sysconfig
 
 import torch
 
-from rankwatch._hook import dispatcher, exits, gate, legacy, lifecycle, loading, recorder, training
-
 OLDEST = (1, 13)
-OLDEST_WITH_DISPATCHER = (2, 4)
 
 
 @functools.lru_cache(maxsize=None)
 def install() -> None:
     """Call right after torch is imported, or as soon as may be. Only the first call does anything."""
-    version = tuple(int(part) for part in torch.__version__.split(".")[:2])
     if not torch.distributed.is_available():
         return
-    if version < OLDEST:
+    if tuple(int(part) for part in torch.__version__.split(".")[:2]) < OLDEST:
         raise RuntimeError(f"PyTorch {torch.__version__} is older than 1.13")
-    if version < OLDEST_WITH_DISPATCHER:
-        legacy.install()
-        lifecycle.install(on_first_group=legacy.announce_limits)
-    else:
-        lifecycle.install(on_first_group=dispatcher.install)
-    training.install(sees_ddp=version >= OLDEST_WITH_DISPATCHER)
+    if sysconfig.get_config_var("Py_GIL_DISABLED"):
+        raise RuntimeError("a free-threaded Python cannot load the hook's extension")
+
+    from rankwatch._hook import _native, dispatcher, exits, gate, guard, lifecycle, links, loading, recorder, training
+
+    if not guard.hidden_from_compiler():
+        raise RuntimeError(f"the hook cannot keep out of torch.compile in PyTorch {torch.__version__}")
+    _native.link(links)
+    os.register_at_fork(after_in_child=_native.forget)
+    lifecycle.install(on_first_group=dispatcher.install)
+    training.install()
     gate.install()
     loading.install()
     exits.install()

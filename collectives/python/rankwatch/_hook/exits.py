@@ -10,7 +10,7 @@ import traceback
 from types import CodeType
 from typing import Any
 
-from rankwatch._hook import recorder, routes, source
+from rankwatch._hook import _native, recorder, routes, source
 from rankwatch._hook.guard import guarded, never_compiled, stands_for
 
 # Gloo's errors are plain RuntimeErrors.
@@ -43,6 +43,7 @@ def _record(error: BaseException, uncaught: bool) -> None:
     earlier = error.__context__
     if from_backend(error) and isinstance(earlier, Exception) and not from_backend(earlier):
         error = earlier
+    _native.check_copies()
     backend = from_backend(error)
     recorder.end_wait(backend)
     recorder.record_raised(describe(error), site_of(error), uncaught, backend, isinstance(error, KeyboardInterrupt))
@@ -75,6 +76,7 @@ def _watch_main_script() -> None:
 
 def _record_end() -> None:
     """Python takes a while to end, and its launcher may kill it meanwhile. It may also have another excepthook."""
+    _native.check_copies()
     error = getattr(sys, "last_value", None)
     if error is not None and not hasattr(sys, "ps1"):
         _record(error, False)

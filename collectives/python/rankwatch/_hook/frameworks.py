@@ -1,15 +1,13 @@
-"""Labels for the calls that frameworks make."""
+"""Labels for the calls that frameworks make. A reader here takes the frames from the framework's function outwards."""
 
 from __future__ import annotations
 
 from types import FrameType
-from typing import Any, Callable, Optional, Sequence
+from typing import Any, Sequence
 
 from rankwatch._hook import peek
+from rankwatch._hook.readers import Lookup, Reader
 from rankwatch._hook.recorder import Keys, Origin
-
-# Takes the frames from the framework's function outwards.
-Reader = Callable[[Sequence[FrameType]], Optional[Keys]]
 
 
 def _reach(value: Any, *path: str) -> Any:
@@ -23,12 +21,15 @@ def _local(frame: FrameType, name: str) -> Any:
 
 
 def _fixed(text: str) -> Reader:
-    return lambda frames: Keys(text)
+    return Reader(lambda frames: Keys(text), [])
 
 
-def _fsdp(frames: Sequence[FrameType]) -> Keys:
+def _read_fsdp(frames: Sequence[FrameType]) -> Keys:
     name = _reach(_local(frames[0], "self"), "_module_fqn")
     return Keys(f"FSDP {name if type(name) is str and name else 'root'}")
+
+
+_fsdp = Reader(_read_fsdp, [Lookup(0, ("self", "_module_fqn"), False)])
 
 
 def _flat_fsdp(variable: str) -> Reader:
@@ -36,7 +37,7 @@ def _flat_fsdp(variable: str) -> Reader:
         names = _reach(_local(frames[0], variable), "flat_param", "_fqns")
         return Keys(f"FSDP {names[0]}" if type(names) is tuple and names else "FSDP")
 
-    return read
+    return Reader(read, [Lookup(0, (variable, "flat_param", "_fqns"), True)])
 
 
 def _lightning(frames: Sequence[FrameType]) -> Keys | None:
@@ -71,8 +72,8 @@ _READERS: dict[tuple[str, str], Reader] = {
     ("/_fsdp_param_group.py", "post_backward"): _fsdp,
     ("torch/distributed/fsdp/_flat_param.py", "_all_gather_flat_param"): _flat_fsdp("self"),
     ("torch/distributed/fsdp/_runtime_utils.py", "_post_backward_hook"): _flat_fsdp("handle"),
-    ("/logger_connector/result.py", "update"): _lightning,
-    ("/logger_connector/result.py", "compute"): _lightning,
+    ("/logger_connector/result.py", "update"): Reader(_lightning),
+    ("/logger_connector/result.py", "compute"): Reader(_lightning),
 }
 
 

@@ -19,7 +19,7 @@ _devices: weakref.WeakKeyDictionary[Any, tuple[Any, set[Any]]] = weakref.WeakKey
 
 def before_update(optimizer: Any, marked: bool = True) -> None:
     """If it is `marked`, reports say that the weights were updated."""
-    calls.training.hand_to_gate()
+    calls.hand_to_gate()
     devices = _devices_of(optimizer) if groups.current.nccl_gpus() else ()
     if devices and all(device.type == "cuda" for device in devices):
         _hold_streams([device.index for device in devices], update=marked)
@@ -30,7 +30,7 @@ def before_update(optimizer: Any, marked: bool = True) -> None:
 
 
 def before_step() -> None:
-    calls.training.hand_to_gate()
+    calls.hand_to_gate()
     gpus = groups.current.nccl_gpus()
     if gpus:
         _hold_streams(gpus, update=False)

@@ -12,7 +12,7 @@ import torch
 from torch.distributed import distributed_c10d as c10d
 
 from rankwatch._backend_names import plain_names
-from rankwatch._hook import nccl, recorder, routes, stacks
+from rankwatch._hook import _native, nccl, recorder, stacks
 from rankwatch._hook.guard import not_watched
 
 # These stand in for communication in tests and in tracing.
@@ -30,9 +30,11 @@ class Communicator:
     on_first_call: Callable[[], None] | None = None
     tagged: dict[tuple[int, int, int], int] = field(default_factory=dict)  # Sends and receives made, by channel.
     key_turns: dict[str, int] = field(default_factory=dict)  # How often a loop has come to each key.
+    awaited: int = 0  # The last call that the training loop has waited for since its last gate.
 
     def __post_init__(self) -> None:
         self.nccl = nccl.Connections() if self.backend == "nccl" else None
+        self.on_gloo = self.backend == "gloo"
 
     def leave(self) -> None:
         recorder.leave(self.member)
@@ -50,11 +52,11 @@ class Group:
         for communicator in self.by_device.values():
             communicator.leave()
 
-    def begin_meeting(self, operation: recorder.Operation) -> None:
+    def begin_meeting(self, operation: int) -> None:
         """Gloo waits for every member to connect now. NCCL may, and then the wrapper makes the wait certain."""
         on_gloo = operation == recorder.Operation.CONNECT
         first = min(self.by_device.values(), key=lambda communicator: (communicator.backend == "gloo") != on_gloo)
-        wait = recorder.Wait(first.member, operation, site=routes.site_of(sys._getframe()))
+        wait = recorder.Wait(first.member, operation, site=_native.site_of(sys._getframe()))
         recorder.begin_wait(wait, certain=on_gloo and first.backend == "gloo")
 
 
@@ -87,16 +89,23 @@ class Groups:
     def find(self, process_group: Any) -> Group | None:
         return self.groups.get(id(process_group)) or self._adopt(process_group)
 
+    def communicators(self) -> list[Communicator]:
+        return [each for group in list(self.groups.values()) for each in group.by_device.values()]
+
     def nccl_gpus(self) -> set[int]:
         """Those on which NCCL has been called."""
-        everyone = (each for group in list(self.groups.values()) for each in group.by_device.values())
-        return {each.gpu for each in everyone if each.nccl and each.gpu is not None}
+        return {each.gpu for each in self.communicators() if each.nccl and each.gpu is not None}
+
+    def add(self, process_group: Any, group: Group) -> None:
+        if id(process_group) in self.groups:
+            self.groups[id(process_group)].leave()
+        self.groups[id(process_group)] = group
 
     def check_device(self, process_group: Any, device: str, caller: FrameType | None) -> None:
         group = self.groups.get(id(process_group))
         found = group and group.serving(device)
         if group is not None and device == "cpu" and (not found or found.backend == "nccl"):
-            recorder.record_note(recorder.NoteKind.WRONG_DEVICE, device, routes.site_of(caller))
+            recorder.record_note(recorder.NoteKind.WRONG_DEVICE, device, _native.site_of(caller))
 
     def start_rendezvous(self, given: dict[str, Any]) -> None:
         """The ranks may wait for each other at the store, before they have a world to name."""
@@ -106,7 +115,7 @@ class Groups:
         )
         if given.get("store") is None and str(rank).isdigit() and str(size).isdigit():
             self.rendezvous = recorder.join(0, int(rank), int(size)) if stacks.start() else 0
-            site = routes.site_of(sys._getframe())
+            site = _native.site_of(sys._getframe())
             recorder.begin_wait(recorder.Wait(self.rendezvous, recorder.Operation.CONNECT, site=site))
 
     def end_rendezvous(self, failed: bool) -> None:
@@ -135,7 +144,7 @@ class Groups:
         world = self.world
         if world is None:
             return None
-        site = routes.site_of(sys._getframe())
+        site = _native.site_of(sys._getframe())
 
         def declare(connecting: bool) -> None:
             recorder.record_group(recorder.identify(world.id, name), world.rank, world.size, members, site, connecting)

@@ -6,6 +6,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 import traceback
 from typing import Any, Callable, TypeVar
 
@@ -28,14 +29,26 @@ compiling: Callable[[], bool] = getattr(
     getattr(torch, "compiler", None), "is_dynamo_compiling", getattr(torch._utils, "is_compiling", bool)
 )
 
-_graph_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", lambda: -1)
+backward_thread: list[int] = []  # The training loop's, while it is in a backward().
+os.register_at_fork(after_in_child=backward_thread.clear)
+
+
+def _guess_graph_task() -> int:
+    """For PyTorch 1.13. Python did not start the threads that run a backward pass on GPUs."""
+    if not backward_thread:
+        return -1
+    others = {each.ident for each in threading.enumerate() if type(each).__name__ != "_DummyThread"}
+    return -1 if threading.get_ident() in others.difference(backward_thread) else 0
+
+
+graph_task: Callable[[], int] = getattr(torch._C, "_current_graph_task_id", _guess_graph_task)
 _modes: Callable[[], int] = getattr(torch._C, "_len_torch_dispatch_stack", int)
 _transforms: Callable[[], Any] = getattr(getattr(torch._C, "_functorch", None), "peek_interpreter_stack", lambda: None)
 tracing: Callable[[], Any] = torch._C._get_tracing_state
 
 
 def in_backward() -> bool:
-    return _graph_task() != -1
+    return graph_task() != -1
 
 
 def capturing() -> bool:
@@ -66,24 +79,39 @@ def stands_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
 
 
 @never_compiled
-def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
-    """Calls a function of the hook, out of sight of torch.compile and of `__torch_function__`.
-
-    If it fails, the report says so and the job goes on. What a signal's handler raises meanwhile is the job's.
-    """
+def shielded(function: Callable[..., Result], *args: Any) -> Result:
+    """Calls a function of the hook, out of sight of torch.compile and of `__torch_function__`."""
     callback = _set_eval_frame(None)
     try:
         with _without_torch_function():
             return function(*args)
-    except Exception as error:
-        if from_handler(error):
-            raise
-        not_watched(
-            f"some of PyTorch {torch.__version__}, since the hook failed in {function.__name__}: {error!r}", True
-        )
-        return None
     finally:
         _set_eval_frame(callback)
+
+
+@never_compiled
+def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
+    """As `shielded`, but if the function fails, the report says so and the job goes on."""
+    try:
+        return shielded(function, *args)
+    except Exception as error:
+        if not shielded(forgive, error, function.__name__):
+            raise
+        return None
+
+
+def forgive(error: BaseException, part: str) -> bool:
+    """Reports a failure of the hook. What a signal's handler raises meanwhile is the job's, and is not forgiven."""
+    if not isinstance(error, Exception) or from_handler(error):
+        return False
+    not_watched(f"some of PyTorch {torch.__version__}, since the hook failed in {part}: {error!r}", True)
+    return True
+
+
+def hidden_from_compiler() -> bool:
+    """Whether this PyTorch has what `never_compiled` and `shielded` use, or has no compiler."""
+    skips = hasattr(_eval_frame, "set_code_exec_strategy") or hasattr(_eval_frame, "skip_code")
+    return not hasattr(torch, "compile") or (skips and hasattr(_eval_frame, "set_eval_frame"))
 
 
 def from_handler(error: BaseException) -> bool:

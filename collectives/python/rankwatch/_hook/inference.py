@@ -5,20 +5,18 @@ from __future__ import annotations
 import ast
 import inspect
 import re
-from types import CodeType, FrameType
-from typing import Callable, Optional, Sequence, Tuple
+from types import CodeType
+from typing import Sequence, Tuple
 
 from rankwatch._hook import dataflow, key_sources, source
 from rankwatch._hook.dataflow import COMPREHENSIONS, bound_names, callee_name, position, statements
-from rankwatch._hook.readers import LoopReader, PackReader
-from rankwatch._hook.recorder import Keys
+from rankwatch._hook.readers import LoopReader, PackReader, Reader
 
 MAX_HELPERS = 6
 COLLECTIVE = re.compile(r"(all_?)?(reduce|gather|to_all|broadcast|scatter)(_(scatter|into|tensor|single|coalesced))*")
 NOT_DATA = ("op", "group", "src", "dst", "async_op", "tag", "group_src", "group_dst")
 
 Caller = Tuple[int, CodeType, int]  # A frame's depth, code and line.
-Reader = Callable[[Sequence[FrameType]], Optional[Keys]]
 
 
 # Never emptied: a new reader in the middle of a loop would count its turns wrongly. The job's
@@ -34,7 +32,7 @@ def plan(callers: Sequence[Caller]) -> Reader | None:
 
 
 def _study(callers: Sequence[Caller]) -> Reader | None:
-    readers: list[Reader] = []
+    readers: list[LoopReader | PackReader] = []
     callee: CodeType | None = None
     wanted: set[str] = set()  # The callee's parameters that the tensor comes from.
     for number, (depth, code, line) in enumerate(callers[:MAX_HELPERS]):
@@ -63,9 +61,13 @@ def _study(callers: Sequence[Caller]) -> Reader | None:
         callee = code
         if not wanted:
             break
-    if len(readers) < 2:
-        return readers[0] if readers else None
-    return lambda frames: next(filter(None, (read(frames) for read in readers)), None)
+    if not readers:
+        return None
+    lookups = [reader.lookups() for reader in readers]
+    return Reader(
+        lambda frames: next(filter(None, (read(frames) for read in readers)), None),
+        [lookup for each in lookups for lookup in each or ()] if all(lookups) else None,
+    )
 
 
 def _is_comprehension(code: CodeType) -> bool:
@@ -102,12 +104,12 @@ def _data_arguments(call: ast.Call, callee: CodeType | None, wanted: set[str]) -
     return [value for name, value in (*zip(names, bound), *keywords.items()) if name in wanted]
 
 
-def _loop_readers(path: list[ast.AST], data: list[ast.expr], depth: int, outer: int, direct: bool) -> list[Reader]:
+def _loop_readers(path: list[ast.AST], data: list[ast.expr], depth: int, outer: int, direct: bool) -> list[LoopReader]:
     """A reader for each loop around the call whose turn decides the tensor, innermost first.
 
     Only loops around the call count, so a variable that is left over from an earlier one is no key.
     """
-    readers: list[Reader] = []
+    readers = []
     call = path[-1]
     for index in reversed(range(len(path) - 1)):
         node = path[index]

@@ -3,27 +3,27 @@
 from __future__ import annotations
 
 import re
-import sys
-from collections import deque
 from pathlib import PurePath
-from types import FunctionType, ModuleType
-from typing import Any, Iterable, Iterator
+from types import FunctionType
+from typing import Any
 
 import torch
 
-from rankwatch._hook import peek, recorder
+from rankwatch._hook import _native, peek, recorder
 from rankwatch._hook.guard import observed
 from rankwatch._hook.recorder import NoteKind
 
 OBJECTS_PER_STEP = 1000
 OBJECTS_PER_CALL = 10  # What a call costs, apart from its inputs.
-MAX_DEPTH = 6
-MAX_FANOUT = 64
+MAX_IDS = 64
 MAX_EMPTY = 8
 MAX_SAMPLES = 8
 
 SAMPLE_NAME = re.compile(r"(^|_)(paths?|file_?names?|files?)$|^((img|image|sample|example|video|scene)_?)?(ids?|idx)$")
-_OPAQUE = (str, bytes, int, float, type(None), type, FunctionType, ModuleType, torch.nn.Module, torch.optim.Optimizer)
+
+
+def names_samples(name: str) -> bool:
+    return SAMPLE_NAME.search(name.lstrip("_")) is not None
 
 
 class Survey:
@@ -40,40 +40,21 @@ class Survey:
     def add(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.budget <= 0 or type(module).__module__.startswith("torchvision.transforms"):
             return
-        self.budget -= OBJECTS_PER_CALL
+        searched, empty, samples = _native.search_inputs(_named_inputs(module, args, kwargs), self.budget)
+        self.budget -= OBJECTS_PER_CALL + searched
+        for path, value in empty:
+            self._add_empty(path, value)
         known = len(self.samples)
-        self._search(_named_inputs(module, args, kwargs))
+        for path, value in samples:
+            self._add_samples(_name(path), value)
         if self.samples[known:]:
             recorder.record_note(NoteKind.SAMPLES, ", ".join(self.samples[known:]))
 
-    def _search(self, inputs: Iterable[tuple[str, Any]]) -> None:
-        # Breadth first, so that one huge input does not use the budget up. A path is a linked list.
-        queue: deque[tuple[Any, Any, int]] = deque(((None, "", name), value, 0) for name, value in inputs)
-        seen = set()
-        array = getattr(sys.modules.get("numpy"), "ndarray", torch.Tensor)
-        while queue and self.budget > 0:
-            path, value, depth = queue.popleft()
-            self.budget -= 1
-            if type(path[2]) is str and SAMPLE_NAME.search(path[2]):
-                self._add_samples(path[2], value)
-            kind = type(value)
-            if issubclass(kind, torch.Tensor):
-                if _is_empty(value):
-                    self._add_empty(path, value, f" has shape {list(torch.Tensor.size(value))}")
-            elif kind is array:
-                if value.size == 0:
-                    self._add_empty(path, value, f" has shape {list(value.shape)}")
-            elif kind is list and not value:
-                self._add_empty(path, value, "")
-            elif depth < MAX_DEPTH and not issubclass(kind, _OPAQUE) and id(value) not in seen:
-                seen.add(id(value))
-                for _, (joint, name, part) in zip(range(MAX_FANOUT), _parts(value)):
-                    queue.append(((path, joint, name), part, depth + 1))
-
-    def _add_empty(self, path: Any, value: Any, shape: str) -> None:
+    def _add_empty(self, path: Any, value: Any) -> None:
         if len(self.empty) < MAX_EMPTY and id(value) not in self.empty:
             self.empty.add(id(value))
-            recorder.record_note(NoteKind.EMPTY_INPUT, _spell(path) + shape)
+            shape = torch.Tensor.size(value) if peek.is_a(value, torch.Tensor) else getattr(value, "shape", None)
+            recorder.record_note(NoteKind.EMPTY_INPUT, _spell(path) + (f" has shape {list(shape)}" if shape else ""))
 
     def _add_samples(self, name: str, value: Any) -> None:
         if (
@@ -82,7 +63,7 @@ class Survey:
             and value.layout is torch.strided
             and not value.is_nested
             and not observed()
-            and value.numel() <= MAX_FANOUT
+            and value.numel() <= MAX_IDS
         ):
             value = peek.elements(value)
         for each in value[:MAX_SAMPLES] if type(value) in (list, tuple) else [value]:
@@ -93,33 +74,17 @@ class Survey:
                 self.samples.append(f"{name} {each}")
 
 
-def _is_empty(tensor: Any) -> bool:
-    """To compare a symbolic size would constrain it."""
-    elements = None if tensor.is_nested else torch.Tensor.numel(tensor)
-    return type(elements) is int and elements == 0
-
-
-def _parts(value: Any) -> Iterator[tuple[str, Any, Any]]:
-    pairs = peek.items(value)
-    if pairs is not None:
-        return (("[", key, part) for key, part in pairs if type(key) in (str, int))
-    if peek.is_a(value, (list, tuple)):
-        parts = list.__iter__(value) if peek.is_a(value, list) else tuple.__iter__(value)
-        fields = peek.attribute(value, "_fields")
-        if type(fields) is tuple:
-            return ((".", name, part) for name, part in zip(fields, parts))
-        return (("[", index, part) for index, part in enumerate(parts))
-    slots = peek.attribute(value, "__slots__")
-    named = {name: peek.attribute(value, name) for name in slots} if type(slots) is tuple else {}
-    # Properties usually keep `gt_instances` in `_gt_instances`.
-    return ((".", name.lstrip("_"), part) for name, part in {**named, **peek.attributes(value)}.items())
+def _name(path: Any) -> Any:
+    """Properties usually keep `gt_instances` in `_gt_instances`."""
+    parent, is_attribute, name = path
+    return name.lstrip("_") if is_attribute and parent is not None else name
 
 
 def _spell(path: Any) -> str:
-    parent, joint, name = path
+    (parent, is_attribute, _), name = path, _name(path)
     if parent is None:
         return str(name)
-    return _spell(parent) + (f".{name}" if joint == "." else f'["{name}"]' if type(name) is str else f"[{name}]")
+    return _spell(parent) + (f".{name}" if is_attribute else f'["{name}"]' if type(name) is str else f"[{name}]")
 
 
 def _named_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:

@@ -28,14 +28,8 @@ class KeySource:
         return used_names(self.container)
 
     def keys(self, variables: dict[str, Any]) -> tuple[str, ...] | None:
-        """The texts of `entries`, which for the usual dictionary take no loop in Python."""
-        keys = peek.plain_keys(evaluate(self.container, variables))
-        if keys is None or len(keys) > MAX_KEYS:
-            entries = self.entries(variables)
-            return None if entries is None else tuple(text for text, _ in entries)
-        for step in self.order:
-            keys = keys[::-1] if step == "reversed" else tuple(sorted(keys))
-        return keys
+        entries = self.entries(variables)
+        return None if entries is None else tuple(text for text, _ in entries)
 
     def entries(self, variables: dict[str, Any]) -> list[tuple[str, Any]] | None:
         """Each key's text and value, in the loop's order; or None if the container is not one of keys."""
@@ -92,6 +86,14 @@ def _likeliest_names(zipped: list[ast.expr]) -> int:
     """Which of the things that are zipped together holds the keys: by its name, or else the first."""
     texts = [ast.dump(each).lower() for each in zipped]
     return next((i for i, text in enumerate(texts) if "keys'" in text or "names'" in text), 0)
+
+
+def dotted_name(node: ast.AST) -> tuple[str, ...] | None:
+    """The parts of a name such as `self.losses`, or None for any other expression."""
+    if isinstance(node, ast.Attribute):
+        owner = dotted_name(node.value)
+        return owner and (*owner, node.attr)
+    return (node.id,) if isinstance(node, ast.Name) else None
 
 
 def evaluate(node: ast.AST, variables: dict[str, Any]) -> Any:

@@ -1,145 +1,172 @@
-"""On PyTorch 1.13 to 2.3: wrappers of the Python functions of torch.distributed."""
+"""On PyTorch 1.13 to 2.3, a kernel in Python cannot pass a call on by itself, nor tell which group it is on."""
 
 from __future__ import annotations
 
-import inspect
-import sys
+import ctypes
+import functools
+import gc
 import threading
-from types import FrameType
-from typing import Any, Callable, Dict
+import weakref
+from typing import Any, Callable, Iterator
 
 import torch
 import torch.distributed as dist
-from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import calls, groups, lifecycle, recorder, signatures, steps, values, waits
-from rankwatch._hook.guard import compiling, guarded, not_watched, stands_for
-from rankwatch._hook.recorder import Operation, Signature
-from rankwatch._hook.signatures import gathering, plain, scattering
+from rankwatch._hook import _native, groups, operators, peek
+from rankwatch._hook.guard import guarded, never_compiled, not_watched, shielded, stands_for
 
-Arguments = Dict[str, Any]
+REDISPATCHES = hasattr(torch._ops.OpOverload, "redispatch")
+BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
-
-def _send(a: Arguments) -> Signature:
-    return plain(Operation.SEND, [a["tensor"]], peer=a["dst"], tag=a["tag"])
-
-
-def _receive(a: Arguments) -> Signature:
-    return plain(Operation.RECV, [a["tensor"]], peer=a["src"], tag=a["tag"])
-
-
-# By the functions' parameters, with "op", "src" and "dst" translated and "size" added. The object
-# collectives, batch_isend_irecv and the deprecated names come here through these.
-SIGNATURES: dict[str, Callable[[Arguments], Signature]] = {
-    "all_reduce": lambda a: plain(Operation.ALL_REDUCE, [a["tensor"]], a["op"]),
-    "all_reduce_coalesced": lambda a: plain(Operation.ALL_REDUCE, _listed(a["tensors"]), a["op"]),
-    "reduce": lambda a: plain(Operation.REDUCE, [a["tensor"]], a["op"], a["dst"]),
-    "broadcast": lambda a: plain(Operation.BROADCAST, [a["tensor"]], peer=a["src"]),
-    "all_gather": lambda a: gathering(Operation.ALL_GATHER, a["tensor"], a["tensor_list"]),
-    "all_gather_into_tensor": lambda a: plain(Operation.ALL_GATHER, [a["input_tensor"]]),
-    "all_gather_coalesced": lambda a: plain(Operation.ALL_GATHER, a["input_tensor_list"]),
-    "reduce_scatter": lambda a: scattering(Operation.REDUCE_SCATTER, a["output"], a["input_list"], a["op"]),
-    "reduce_scatter_tensor": lambda a: plain(Operation.REDUCE_SCATTER, [a["output"]], a["op"]),
-    "gather": lambda a: gathering(Operation.GATHER, a["tensor"], a["gather_list"], a["dst"]),
-    "scatter": lambda a: scattering(Operation.SCATTER, a["tensor"], a["scatter_list"], root=a["src"]),
-    "all_to_all": lambda a: signatures.all_to_all(a["output_tensor_list"], a["input_tensor_list"]),
-    "all_to_all_single": lambda a: signatures.all_to_all_single(
-        a["output"], a["input"], a["output_split_sizes"], a["input_split_sizes"], a["size"]
-    ),
-    "barrier": lambda a: Signature(Operation.BARRIER),
-    "monitored_barrier": lambda a: Signature(Operation.BARRIER),
-    "send": _send,
-    "isend": _send,
-    "recv": _receive,
-    "irecv": _receive,
+# The schemas of 1.13 name no argument.
+_UNNAMED = {
+    "allreduce_": "tensors process_group reduce_op",
+    "reduce_": "tensors process_group reduce_op root_rank",
+    "broadcast_": "tensors process_group root_rank",
+    "allgather_": "output_tensors input_tensors process_group",
+    "reduce_scatter_": "output_tensors input_tensors process_group reduce_op",
+    "gather_": "output_tensors input_tensors process_group root_rank",
+    "scatter_": "output_tensors input_tensors process_group root_rank",
+    "alltoall_": "output_tensors input_tensors process_group",
+    "barrier": "process_group",
+    "send": "tensors process_group dst tag",
+    "recv_": "tensors process_group src tag",
 }
+
+# In 1.13 these operators are only methods of ProcessGroup. The options stand for the reduction.
+_METHODS = {
+    "allreduce_coalesced_": ("allreduce_coalesced", "tensors reduce_op"),
+    "_allgather_base_": ("_allgather_base", "output_tensor input_tensor"),
+    "allgather_coalesced_": ("allgather_coalesced", "output_lists input_list"),
+    "_reduce_scatter_base_": ("_reduce_scatter_base", "output_tensor input_tensor reduce_op"),
+    "alltoall_base_": ("alltoall_base", "output input output_split_sizes input_split_sizes"),
+    "monitored_barrier_": ("monitored_barrier", ""),
+    "recv_any_source_": ("recv_anysource", "tensors tag"),
+}
+
+# What DDP calls in C++, outside a backward pass or at its end, that may make a collective.
+_FUNCTIONS = ("_broadcast_coalesced", "_verify_params_across_processes")
+_REDUCER_METHODS = ("_rebuild_buckets", "_run_comm_hook", "_run_allreduce_hook", "_delay_all_reduce", "_autograd_hook")
 
 
 class _Inside(threading.local):
-    call = False  # Some of the functions call others.
-    communicator: groups.Communicator | None = None
+    group: Any = None
 
 
 _inside = _Inside()
+# For each of DDP's reducers: its group, and the ids of its parameters, which it keeps alive.
+_reducers: weakref.WeakKeyDictionary[Any, tuple[Any, set[int]]] = weakref.WeakKeyDictionary()
 
 
-def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if isinstance(tensors, torch.Tensor) else list(tensors)
+def argument_names(name: str, in_schema: list[str]) -> list[str]:
+    return _UNNAMED.get(name, "").split() if in_schema[0] == "_0" else in_schema
 
 
-def _wrap(name: str, function: Callable[..., Any], reductions: dict[int, int]) -> Callable[..., Any]:
-    parameters = inspect.signature(function).parameters
-    defaults = {each: parameter.default for each, parameter in parameters.items()}
+def _tensors(values: Any) -> Iterator[Any]:
+    for value in values:
+        if type(value) is list:
+            yield from _tensors(value)
+        elif peek.is_a(value, torch.Tensor):
+            yield value
 
-    def before(args: Any, kwargs: Any, caller: FrameType) -> calls.Recorded | None:
-        given = {**defaults, **dict(zip(parameters, args)), **kwargs}
-        if given["group"] is dist.GroupMember.NON_GROUP_MEMBER or not dist.is_initialized():
-            return None
-        group = given["group"] or dist.group.WORLD
-        data = next(iter(given.values()))
-        data = data[0] if type(data) in (list, tuple) and data else data
-        device = (
-            data.device.type if isinstance(data, torch.Tensor) else "cuda" if torch.cuda.is_initialized() else "cpu"
-        )
-        on_gpu = isinstance(data, torch.Tensor) and data.is_cuda
-        communicator = groups.current.communicator(group, device, data.get_device() if on_gpu else None)
-        if communicator is None and not isinstance(data, torch.Tensor):
-            communicator = groups.current.communicator(group, "cuda")
-        if isinstance(data, torch.Tensor):
-            groups.current.check_device(group, device, caller)
-        if communicator is None:
-            return None
-        _inside.communicator = communicator
-        try:
-            given["size"] = communicator.size
-            if "op" in given:
-                given["op"] = reductions[int(getattr(given["op"], "op", given["op"]))]
-            for end in {"src", "dst"} & given.keys():
-                given[end] = -1 if given[end] is None else dist.get_group_rank(group, int(given[end]))
-            signature = SIGNATURES[name](given)
-            call = calls.record(communicator, signature, caller)
-        except Exception:
-            communicator.leave()
-            raise
-        guarded(values.inspect, call, signature, data)
-        if not given.get("async_op", name in ("isend", "irecv")):
-            calls.training.wait_for(call)
-            if calls.HOLD_EACH_CALL:
-                calls.hold(call)
-            if call.wait is not None:
-                recorder.begin_wait(call.wait, certain=name != "monitored_barrier")
-        return call
 
+def forwarder(overload: Any) -> Callable[..., Any]:
+    """Calls the kernel that the dispatcher would have come to next."""
+    name, general = overload._schema.name, torch._C.DispatchKey.CompositeExplicitAutograd
+    has_kernel = functools.partial(torch._C._dispatch_has_kernel_for_dispatch_key, name)
+
+    def run(*args: Any) -> Any:
+        tensor = next(_tensors(args), None)
+        key = general if tensor is None else (torch._C._dispatch_keys(tensor) & BELOW).highestPriorityTypeId()
+        if not has_kernel(key) and not has_kernel(general):
+            raise NotImplementedError(f"Could not run '{name}' with arguments from the '{key.name}' backend.")
+        return overload._op_dk(key if has_kernel(key) else general, *args)
+
+    @never_compiled
+    def forward(*args: Any) -> Any:
+        return shielded(run, *args)
+
+    return forward
+
+
+@never_compiled
+def group_of(boxed: Any) -> Any:
+    """Of a call from C++, or None."""
+    return shielded(_group_of, boxed)
+
+
+def _group_of(boxed: Any) -> Any:
+    if hasattr(dist.ProcessGroup, "unbox"):
+        return dist.ProcessGroup.unbox(boxed)
+    if _inside.group is not None:
+        return _inside.group
+    # A reducer sends a bucket once the gradient of one of its parameters has been accumulated.
+    reducers = list(_reducers.values())
+    if hasattr(torch._C, "_current_autograd_node"):
+        parameter = getattr(torch._C._current_autograd_node(), "variable", None)
+        reducers = [(group, parameters) for group, parameters in reducers if id(parameter) in parameters]
+    candidates = {id(group): group for group, _ in reducers}
+    if len(candidates) == 1:
+        return next(iter(candidates.values()))
+    not_watched(f"calls from C++ whose group PyTorch {torch.__version__} does not show")
+    # A peer may know the group of its own call, and would then be one ahead.
+    for group in filter(None, map(groups.current.find, candidates.values())):
+        group.leave()
+    return None
+
+
+def _on_group(function: Callable[..., Any], find_group: Callable[[Any], Any]) -> Callable[..., Any]:
     @stands_for(function)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if compiling() or _inside.call:
-            return function(*args, **kwargs)
-        # A signal's handler may raise at any point, also between the record and the call.
+    def calling(*args: Any, **kwargs: Any) -> Any:
+        outer, _inside.group = _inside.group, guarded(find_group, [*args, *kwargs.values()])
         try:
-            call = guarded(before, args, kwargs, sys._getframe(1))
-            _inside.call = True
-            result = function(*args, **kwargs)
-            if call is not None:
-                guarded(recorder.end_wait, False)
-                guarded(waits.expect, result, call)
-                guarded(steps.current.after_wait)
-        except BaseException as error:
-            if _inside.communicator is not None:
-                guarded(calls.abandon, _inside.communicator, error)
-            raise
+            return function(*args, **kwargs)
         finally:
-            _inside.call, _inside.communicator = False, None
-        return result
+            _inside.group = outer
 
-    return wrapper
-
-
-def install() -> None:
-    reductions = signatures.reduction_numbers()
-    for name in SIGNATURES:
-        lifecycle.replace(name, _wrap(name, getattr(c10d, name), reductions))
-    waits.install()
+    return calling
 
 
-def announce_limits() -> None:
-    not_watched("calls from C++, such as DDP's, which need PyTorch 2.4 or later")
+def _given_group(values: list[Any]) -> Any:
+    return next((value for value in values if peek.is_a(value, dist.ProcessGroup)), None)
+
+
+def _note_reducer(values: list[Any]) -> None:
+    _reducers[values[0]] = _given_group(values), {id(parameter) for parameter in _tensors(values)}
+
+
+def _follow_ddp() -> None:
+    make = dist.Reducer.__init__
+
+    @stands_for(make)
+    def making(*args: Any, **kwargs: Any) -> None:
+        make(*args, **kwargs)
+        guarded(_note_reducer, [*args, *kwargs.values()])
+
+    dist.Reducer.__init__ = making
+    for name in set(_REDUCER_METHODS) & vars(dist.Reducer).keys():
+        method = _on_group(getattr(dist.Reducer, name), lambda values: _reducers.get(values[0], (None,))[0])
+        setattr(dist.Reducer, name, method)
+    for name in _FUNCTIONS:
+        setattr(dist, name, _on_group(getattr(dist, name), _given_group))
+
+
+def prepare() -> None:
+    """Call before a kernel is registered. Raises if that would not be safe."""
+    if torch.__version__.startswith(("2.0.", "2.1.", "2.2.")):
+        library = ctypes.CDLL(torch._C.__file__)
+        functions = (library[f"_ZN3c104impl19HermeticPyObjectTLS{name}"] for name in ("13get_tls_stateEv", "9set_stateEb"))
+        gc.callbacks.append(_native.leave_hermetic_mode(*(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)))
+
+
+def install(wrap_method: Callable[[type, str, Callable[[Any], Any]], None]) -> None:
+    for name, (method, arguments) in _METHODS.items():
+        if not hasattr(torch.ops.c10d, name):
+            plan = operators.plan(name, ["process_group", *arguments.split()])
+            wrap_method(dist.ProcessGroup, method, functools.partial(_method_kernel, plan))
+    if not hasattr(dist.ProcessGroup, "unbox"):
+        _follow_ddp()
+
+
+def _method_kernel(plan: operators.Plan | None, method: Callable[..., Any]) -> Callable[..., Any]:
+    return _native.kernel(plan, method, None, lambda group: group)

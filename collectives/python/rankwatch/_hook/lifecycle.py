@@ -13,6 +13,8 @@ from rankwatch._hook.groups import Group, backends, current, registry
 from rankwatch._hook.guard import guarded, stands_for
 from rankwatch._hook.recorder import Operation
 
+GROUP_PARAMETERS = ("group_size", "group_rank", "global_ranks_in_group", "backend", "store")
+
 
 def replace(name: str, wrapper: Callable[..., Any]) -> None:
     """Puts `wrapper` wherever users and torch find that function of torch.distributed."""
@@ -24,11 +26,14 @@ def replace(name: str, wrapper: Callable[..., Any]) -> None:
 def install(on_first_group: Callable[[], None]) -> None:
     make = c10d._new_process_group_helper
     signature = inspect.signature(make)
+    missing = [name for name in GROUP_PARAMETERS if name not in signature.parameters]
+    if missing:
+        raise RuntimeError(f"{make.__name__} has no parameter {missing[0]}")
     unstarted = [on_first_group]
 
     def start(args: Any, kwargs: Any) -> Group | None:
         given = signature.bind(*args, **kwargs).arguments
-        size, rank, members, backend, store = list(given.values())[:5]
+        size, rank, members, backend, store = (given[name] for name in GROUP_PARAMETERS)
         splits = False
         if dist.is_initialized():
             # Up to PyTorch 2.0, the name is still to be taken from a count of the groups.
@@ -58,7 +63,7 @@ def install(on_first_group: Callable[[], None]) -> None:
                 group.leave()
             raise
         if group is not None:
-            current.groups[id(made[0] if isinstance(made, tuple) else made)] = group
+            current.add(made[0] if isinstance(made, tuple) else made, group)
         return made
 
     def adopt_world() -> None:
@@ -67,7 +72,7 @@ def install(on_first_group: Callable[[], None]) -> None:
         calls_made = default._get_sequence_number_for_group()
         world = current.start_world(store, default.rank(), default.size(), backends(backend), calls_made)
         if world is not None:
-            current.groups[id(default)] = world
+            current.add(default, world)
             unstarted.pop()()
 
     if dist.is_initialized():

@@ -1,13 +1,10 @@
-"""What PyTorch's NCCL backends do with a call: when they drop it, capture it or connect for it."""
+"""What PyTorch's NCCL backends do with a call: when they connect for it, and which calls it pairs with."""
 
 from __future__ import annotations
 
 from typing import Any
 
 from torch.distributed import distributed_c10d as c10d
-
-from rankwatch._hook.guard import capturing
-from rankwatch._hook.recorder import Launch, Operation, Signature
 
 BATCHED_TAG = -1  # As in proto/calls.h.
 
@@ -22,18 +19,11 @@ class Connections:
         self.all = False
         self.peers: set[int] = set()
 
-    def collective(self, signature: Signature) -> Launch:
-        # NCCL drops an empty collective, so its peers' next call does not pair with it. An all-to-all is made of
-        # sends and receives, and one rank may have none while others do.
-        empty = signature.data_type != 0 and signature.elements == 0 and not signature.by_peer
-        connecting, self.all = not self.all, True
-        return Launch(True, empty and signature.operation != Operation.ALL_TO_ALL, capturing(), connecting)
-
-    def transfer(self, peer: int, group: Any) -> tuple[Launch, int]:
-        """Also returns the tag to record. NCCL ignores the caller's."""
+    def transfer(self, peer: int, group: Any) -> tuple[bool, int]:
+        """Returns whether the call connects, and the tag to record. NCCL ignores the caller's."""
         batches = getattr(getattr(c10d, "_world", None), "pg_coalesce_state", None)
-        if group is None or batches is None:
-            return Launch(True, captured=capturing()), 0
+        if batches is None:
+            return False, 0
         # Unless it was given its device at the start, the older backend makes a communicator for each pair of ranks.
         # A batch uses that of the whole group, so its calls pair only with other batches'.
         by_pair = not REWRITTEN and getattr(group, "bound_device_id", None) is None
@@ -42,7 +32,7 @@ class Connections:
         if not batched:
             self.peers.add(peer)
         self.all |= batched or not by_pair
-        return Launch(True, False, capturing(), connecting), BATCHED_TAG if batched and by_pair else 0
+        return connecting, BATCHED_TAG if batched and by_pair else 0
 
 
 def may_split(options: Any) -> bool:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import enum
+import inspect
 import sys
+import weakref
 from collections import OrderedDict
-from types import FrameType, GetSetDescriptorType, MemberDescriptorType
-from typing import Any, Iterable
+from types import CodeType, FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+from typing import Any, Iterable, NamedTuple
+
+import torch
+
+from rankwatch._hook import _native
 
 MISSING: Any = object()
-_ONLY_STR = frozenset([str])
+_OPAQUE = (str, bytes, int, float, type(None), type, FunctionType, ModuleType, torch.nn.Module, torch.optim.Optimizer)
 # Before Python 3.13, f_locals refreshes the dictionary that these gave a function.
 _SEE_LOCALS = frozenset(["locals", "vars", "exec", "eval"] if sys.version_info < (3, 13) else [])
 
@@ -20,13 +26,54 @@ def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
 
 
 def _class_attribute(kind: type, name: str) -> Any:
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), MISSING)
+    for base in kind.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    return MISSING
+
+
+def _stores_attributes(kind: type) -> bool:
+    return type(_class_attribute(kind, "__dict__")) in (GetSetDescriptorType, MemberDescriptorType)
+
+
+def _entries_attribute(kind: type) -> str:
+    names = {base.__name__ for base in kind.__mro__}
+    return "_modules" if "ModuleDict" in names else "data" if "UserDict" in names else ""
+
+
+class Layout(NamedTuple):
+    """How the extension reads the objects of a class."""
+
+    kind: weakref.ref[type]
+    form: str  # "tensor", "array", "opaque" or "parts".
+    stores_attributes: bool
+    entries_attribute: str  # That holds the dictionary which it stands for.
+    field_names: tuple[str, ...]  # Of a named tuple.
+    slots: tuple[str, ...]
+
+
+def layout_of(kind: type) -> Layout:
+    def names(attribute: str) -> tuple[str, ...]:
+        found = _class_attribute(kind, attribute)
+        return found if type(found) is tuple and all(type(name) is str for name in found) else ()
+
+    array = kind is getattr(sys.modules.get("numpy"), "ndarray", None)
+    form = "tensor" if issubclass(kind, torch.Tensor) else "array" if array else "parts"
+    slots = tuple(name for name in names("__slots__") if type(_class_attribute(kind, name)) is MemberDescriptorType)
+    return Layout(
+        weakref.ref(kind),
+        "opaque" if issubclass(kind, _OPAQUE) else form,
+        _stores_attributes(kind),
+        _entries_attribute(kind),
+        names("_fields"),
+        slots,
+    )
 
 
 def attributes(value: object) -> dict[str, Any]:
     """The value's own dictionary of attributes, which must not be changed."""
-    descriptor = _class_attribute(type(value), "__dict__")
-    found = descriptor.__get__(value) if type(descriptor) in (GetSetDescriptorType, MemberDescriptorType) else None
+    kind = type(value)
+    found = _class_attribute(kind, "__dict__").__get__(value) if _stores_attributes(kind) else None
     return found if type(found) is dict else {}
 
 
@@ -49,18 +96,10 @@ def attribute(value: object, name: str) -> Any:
 def items(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """Of a dictionary, a UserDict or a ModuleDict, in its order; or None."""
     if not is_a(value, dict):
-        names = {base.__name__ for base in type(value).__mro__}
-        value = attributes(value).get("_modules" if "ModuleDict" in names else "data" if "UserDict" in names else "")
+        value = attributes(value).get(_entries_attribute(type(value)))
     if type(value) is OrderedDict and all(type(key) is str for key in dict.keys(value)):
         return value.items()
     return dict.items(value) if is_a(value, dict) else None
-
-
-def plain_keys(value: Any) -> tuple[str, ...] | None:
-    """The keys of the usual dictionary, whose keys are their own texts; or None for anything else."""
-    kind = type(value)
-    plain = (kind is dict or kind is OrderedDict) and _ONLY_STR.issuperset(map(type, dict.keys(value)))
-    return tuple(value) if plain else None
 
 
 def elements(tensor: Any) -> list[Any]:
@@ -85,19 +124,20 @@ def key_text(key: Any) -> str | None:
     return None if None in parts else "/".join(parts)  # type: ignore[arg-type]
 
 
+def may_read_variables(code: CodeType) -> bool:
+    return _SEE_LOCALS.isdisjoint(code.co_names)
+
+
+def is_function(code: CodeType) -> bool:
+    return bool(code.co_flags & inspect.CO_OPTIMIZED)
+
+
+def may_be_global(code: CodeType, name: str) -> bool:
+    return name not in code.co_varnames + code.co_cellvars + code.co_freevars
+
+
 def variables(frame: FrameType, names: Iterable[str]) -> dict[str, Any]:
     """The values of those of the names that the frame can see."""
     code = frame.f_code
-    if not _SEE_LOCALS.isdisjoint(code.co_names):
-        return {}
-    snapshot = frame.f_locals
-    found = {}
-    for name in names:
-        if name in snapshot:
-            found[name] = snapshot[name]
-        elif name in frame.f_globals and name not in code.co_varnames + code.co_cellvars + code.co_freevars:
-            found[name] = frame.f_globals[name]
-    # That dictionary stays with the frame, and would keep its tensors alive. A debugger may be using it.
-    if type(snapshot) is dict and code.co_flags & 1 and frame.f_trace is None:
-        snapshot.clear()
-    return found
+    wanted = [(name, may_be_global(code, name)) for name in names]
+    return _native.variables(frame, is_function(code), wanted) if may_read_variables(code) else {}

@@ -4,11 +4,26 @@ from __future__ import annotations
 
 import threading
 from types import FrameType
-from typing import Sequence
+from typing import Callable, NamedTuple, Sequence
 
 from rankwatch._hook import peek
-from rankwatch._hook.key_sources import MAX_KEYS, KeySource
+from rankwatch._hook.key_sources import MAX_KEYS, KeySource, dotted_name
 from rankwatch._hook.recorder import Keys, Origin
+
+
+class Lookup(NamedTuple):
+    """A variable of the frame at `depth`, then attributes of it."""
+
+    depth: int
+    path: tuple[str, ...]
+    container: bool  # Of keys. Otherwise it is a string.
+
+
+class Reader(NamedTuple):
+    """While its `lookups` hold the same strings, `read` gives the same keys, so the extension does not call it again."""
+
+    read: Callable[[Sequence[FrameType]], Keys | None]
+    lookups: Sequence[Lookup] | None = None
 
 
 class LoopReader:
@@ -30,6 +45,11 @@ class LoopReader:
         self.names = {name for name in (source.key, source.value) if name} | self.container_names
         self.remembered: tuple[str, ...] = ()
         self.last_turn = threading.local()
+
+    def lookups(self) -> list[Lookup] | None:
+        """None if turns have to be counted or keys remembered."""
+        path, key = dotted_name(self.source.container), self.source.key
+        return [Lookup(self.depth, (key,), False), Lookup(self.container_depth, path, True)] if path and key else None
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
         variables = outer = peek.variables(frames[self.depth], self.names)
@@ -69,6 +89,10 @@ class PackReader:
         self.source = source
         self.depth = depth
         self.names = source.names
+
+    def lookups(self) -> list[Lookup] | None:
+        path = dotted_name(self.source.container)
+        return [Lookup(self.depth, path, True)] if path else None
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
         keys = self.source.keys(peek.variables(frames[self.depth], self.names))

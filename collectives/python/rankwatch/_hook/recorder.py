@@ -3,106 +3,56 @@
 from __future__ import annotations
 
 import ctypes
-import enum
 import functools
 import hashlib
 import os
 import struct
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Sequence
 
+from rankwatch._hook import _native
 from rankwatch._installation import PREFIX
 
-# The numbers of the enums in proto/events.proto.
+
+def _enum(wanted: str) -> SimpleNamespace:
+    """Of proto/events.proto."""
+    return SimpleNamespace(**{name: number for enum, name, number in _native.numbers() if enum == wanted})
 
 
-class Operation(enum.IntEnum):
-    ALL_REDUCE = 1
-    BROADCAST = 2
-    REDUCE = 3
-    ALL_GATHER = 4
-    REDUCE_SCATTER = 5
-    ALL_TO_ALL = 6
-    GATHER = 7
-    SCATTER = 8
-    SEND = 9
-    RECV = 10
-    BARRIER = 11
-    UNSENT_GRADIENTS = 12
-    CONNECT = 13
-    SPLIT = 14
-
-
-class Origin(enum.IntEnum):
-    EXPLICIT = 0
-    INFERRED = 1
-    ADVISORY = 2
-    HINT = 3
-    DESCRIPTIVE = 4
-
-
-class NoteKind(enum.IntEnum):
-    USER = 0
-    NOT_WATCHED = 1
-    EMPTY_INPUT = 2
-    UNUSED_PARAMETERS = 3
-    SKIPPED_BACKWARD = 4
-    SAMPLES = 5
-    FEWER_OUTPUTS = 6
-    WRONG_DEVICE = 7
-    HANDLING = 8
-    SAVING = 9
-
-
-class Mark(enum.IntEnum):
-    REGROUPED = 5
-    PROGRESS = 6
+Operation, DataType, Reduction = _enum("Operation"), _enum("DataType"), _enum("Reduction")
+Origin, NoteKind, Mark = _enum("KeyOrigin"), _enum("NoteKind"), _enum("MarkKind")
 
 
 class Wait(NamedTuple):
     """A call that a thread may come to wait for."""
 
     member: int
-    operation: Operation
+    operation: int
     sequence: int = 0
     peer: int = 0
     tag: int = 0
     site: int = 0
 
 
-class Signature(NamedTuple):
-    operation: Operation
-    data_type: int = 0
-    elements: int = 0
-    reduction: int = 0
-    peer: int = 0
-    tag: int = 0
-    shape: tuple[int, ...] = ()
-    by_peer: Sequence[int] = ()  # The counts sent to each peer, then those received, if they differ.
-
-
 class Keys(NamedTuple):
     key: str | None = None
     keys: tuple[str, ...] = ()
-    origin: Origin = Origin.DESCRIPTIVE
+    origin: int = Origin.DESCRIPTIVE
     remembered: bool = False  # `keys` are those seen at this line so far, not those of this pass.
 
 
-class Launch(NamedTuple):
-    """What the backend does with a call."""
+class DefinedKeys(NamedTuple):
+    """Keys, and the ids of their definitions in the journal."""
 
-    on_nccl: bool = False
-    discarded: bool = False  # It drops the call.
-    captured: bool = False  # Into a CUDA graph.
-    connecting: bool = False  # It holds the thread until the peers have come to connect.
-    at_most: bool = False  # A receive takes any message that fits.
+    key: str | None
+    keys: tuple[str, ...]
+    origin: int
+    remembered: bool
+    key_id: int
+    keys_id: int
 
 
-NO_KEYS = Keys()
-ON_HOST = Launch()
-
-# journal::Call.
-_CALL = struct.Struct("<7Qq2I2i8B4I")
 _KEYS, _SOURCE_SITE = 0, 2
 
 # Calls through PyDLL keep the GIL, which is cheaper. Those that may wait go through CDLL.
@@ -116,6 +66,10 @@ def _function(library: ctypes.CDLL, name: str, result: Any, *arguments: Any) -> 
     return function
 
 
+def address_of(name: str) -> int | None:
+    return ctypes.cast(_quick[f"rankwatch_{name}"], c_void_p).value
+
+
 open_session = _function(_quick, "hook_open", c_int)
 leave = _function(_quick, "hook_leave", None, c_uint32)
 record_device = _function(_waiting, "hook_device", None, c_uint32, c_int, c_uint64, c_bool)
@@ -127,8 +81,8 @@ hold_stream = _function(_waiting, "hook_hold_stream", None, c_void_p, c_bool)
 await_held_streams = _function(_waiting, "hook_await_held_streams", None)
 end_flush = _function(_quick, "hook_end_flush", None, c_void_p)
 end_wait = _function(_quick, "hook_end_wait", None, c_int)
-current_step = _function(_quick, "hook_step", c_int64)
-record_mark = _function(_quick, "hook_mark", None, c_uint32)
+record_unsent_gradients = _function(_quick, "hook_unsent_gradients", c_uint64, c_uint32, c_uint64)
+record_mark = _function(_quick, "hook_mark", None, c_uint8)
 set_loading = _function(_quick, "loading", None, c_int)
 next_question = _function(_waiting, "hook_next_question", c_uint32)
 answer = _function(_quick, "hook_answer", None, c_uint32, c_char_p, c_size_t)
@@ -138,8 +92,7 @@ _begin_wait = _function(_quick, "hook_begin_wait", None, c_uint32, c_uint8, c_ui
 _non_finite = _function(_quick, "hook_non_finite", None, c_uint32, c_uint64, c_int64, c_uint64, c_uint64)
 _raised = _function(_quick, "hook_raised", None, c_char_p, c_size_t, c_uint64, c_bool, c_bool, c_bool)
 _define = _function(_quick, "hook_define", c_uint64, c_uint32, c_char_p, c_size_t)
-_call = _function(_quick, "hook_call", c_uint64, c_char_p, c_size_t, c_bool, c_bool)
-_note = _function(_quick, "hook_note", None, c_uint32, c_char_p, c_size_t, c_uint64)
+_note = _function(_quick, "hook_note", None, c_uint8, c_char_p, c_size_t, c_uint64)
 _group = _function(_quick, "hook_group", None, c_uint64, c_int, c_int, c_uint64, c_int, c_char_p, c_size_t)
 
 
@@ -166,29 +119,9 @@ def identify(*parts: object) -> int:
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
 
 
-@functools.lru_cache(maxsize=4096)
-def _pack_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, launch: Launch) -> bytes:
-    shape = signature.shape if 1 < len(signature.shape) <= 4 and max(signature.shape) < 2**32 else ()
-    key = _define_fields(_KEYS, (keys.key,)) if keys.key is not None else 0
-    key_list = _define_fields(_KEYS, keys.keys) if keys.keys else 0
-    return _CALL.pack(
-        *(0, sequence, signature.elements, key, key_list, site, 0, 0, member, 0, signature.peer, signature.tag),
-        *(signature.operation, signature.data_type, signature.reduction, keys.origin),
-        *(launch.discarded, len(shape), keys.remembered, launch.captured | launch.at_most << 1),
-        *(*shape, 0, 0, 0, 0)[:4],
-    )
-
-
-os.register_at_fork(after_in_child=_pack_call.cache_clear)
-
-
-def record_call(member: int, signature: Signature, keys: Keys, site: int, sequence: int, launch: Launch) -> int:
-    """Returns the call's sequence number, which it is given unless it has one, or 0 if it was lost."""
-    head = signature._replace(by_peer=()) if signature.by_peer else signature
-    record = _pack_call(member, head, keys, site, sequence, launch)
-    if signature.by_peer:
-        record += struct.pack(f"<{len(signature.by_peer)}Q", *signature.by_peer)
-    return int(_call(record, len(record), launch.on_nccl, launch.connecting))
+def define_keys(keys: Keys) -> DefinedKeys:
+    key_id = _define_fields(_KEYS, (keys.key,)) if keys.key is not None else 0
+    return DefinedKeys(*keys, key_id, _define_fields(_KEYS, keys.keys) if keys.keys else 0)
 
 
 def _clipped(text: str) -> bytes:
@@ -196,7 +129,7 @@ def _clipped(text: str) -> bytes:
     return _encode(text)[:1024].decode(errors="ignore").encode()
 
 
-def record_note(kind: NoteKind, text: str, site: int = 0) -> None:
+def record_note(kind: int, text: str, site: int = 0) -> None:
     encoded = _clipped(text)
     _note(kind, encoded, len(encoded), site)
 

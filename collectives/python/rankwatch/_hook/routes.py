@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import enum
+import itertools
 import linecache
 import os
 import sysconfig
 from types import CodeType, FrameType
-from typing import Callable, Sequence
+from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 
-from rankwatch._hook import frameworks, inference, recorder, source
-from rankwatch._hook.recorder import NO_KEYS, Keys, Origin
-
-MAX_FRAMES = 64
-MAX_USER_FRAMES = 4
-MAX_CACHED = 8192
+from rankwatch._hook import frameworks, inference, peek, recorder, source
+from rankwatch._hook.readers import Lookup, Reader
+from rankwatch._hook.recorder import DefinedKeys, Keys, Origin
 
 KEYS = os.environ.get("RANKWATCH_INFER_KEYS", "on")
 # What an inferred key may prove, at most. A higher origin proves less.
@@ -50,7 +48,7 @@ class Spot:
     """One instruction in one function."""
 
     def __init__(self, code: CodeType, line: int | None) -> None:
-        self.code = code  # Held, so that its id stays its own.
+        self.code = code
         self.line = line or 0
         path = self.code.co_filename
         self.short_path = path.rpartition("-packages/")[2]
@@ -65,7 +63,6 @@ class Spot:
             self.owner = Owner.TORCH
         else:
             self.owner = Owner.USER
-        self.is_user = self.owner is Owner.USER
 
     def define(self, via: Spot | None, rank_test: str) -> int:
         path = self.code.co_filename
@@ -78,77 +75,81 @@ class Spot:
         )
 
 
-class Route:
-    def __init__(self, spots: Sequence[Spot]) -> None:
-        users = [spot for spot in spots if spot.owner is Owner.USER]
-        self.has_user_frame = bool(users)
-        self.called_from_python = any(spot.short_path.endswith(_PLUMBING[0]) for spot in spots[:2])
-        below = spots[: spots.index(users[0])] if users else spots
-        self._read = self._choose_reader(spots)
-        self.mentions_gradients = any(
-            "grad" in f"{spot.code.co_name} {linecache.getline(spot.code.co_filename, spot.line)}".lower()
-            for spot in [spot for spot in spots if spot.owner is not Owner.PLUMBING][:2]
-        )
+class Plan(NamedTuple):
+    """What the extension does for each call that comes by one route."""
 
-        libraries = [spot for spot in below if spot.owner is Owner.LIBRARY]
-        known = [spot for spot in below if frameworks.label_reader(spot.short_path, spot.code.co_name)]
-        shown = next(iter(users or libraries or spots), None)
-        via = next((spot for spot in (*known, *libraries) if spot is not shown), None)
-        tests = (source.rank_test(spot.code, spot.line) for spot in users)
-        self.site = 0
-        if shown is not None:
-            self.site = shown.define(via, next(filter(None, tests), ""))
+    number: int
+    site: int
+    has_user_frame: bool
+    mentions_gradients: bool
+    scopes: list[Any] | None  # For each frame that has variables to read: its depth, its kind and its lookups.
+    read_keys: Callable[[Sequence[FrameType], bool], DefinedKeys]
+    spots: Sequence[Spot]  # Held, so that the addresses of their code stay their own.
 
-    @staticmethod
-    def _choose_reader(spots: Sequence[Spot]) -> Callable[[Sequence[FrameType]], Keys | None] | None:
-        for depth, spot in enumerate(spots):
-            if spot.owner is Owner.USER:
-                break
-            read = frameworks.label_reader(spot.short_path, spot.code.co_name)
-            if read is not None:
-                return lambda frames: read(frames[depth:])
-        callers = [depth for depth, spot in enumerate(spots) if spot.owner is not Owner.PLUMBING]
-        # What torch and rankwatch reduce of their own accord has no key in the user's code.
-        if KEYS == "off" or not callers or spots[callers[0]].owner not in (Owner.USER, Owner.LIBRARY):
-            return None
-        return inference.plan([(depth, spots[depth].code, spots[depth].line) for depth in callers])
 
-    def keys(self, frames: Sequence[FrameType], reduces: bool) -> Keys:
-        keys = self._read(frames) if self._read is not None else None
-        if keys is None:
-            return NO_KEYS
+_numbers = itertools.count()
+
+
+def is_users(code: CodeType) -> bool:
+    return Spot(code, 0).owner is Owner.USER
+
+
+def plan_route(frames: Sequence[FrameType]) -> Plan:
+    """`frames` go from the call up to the user's first few."""
+    spots = [Spot(frame.f_code, frame.f_lineno) for frame in frames]
+    reader = _choose_reader(spots) or Reader(lambda frames: None, [])
+
+    def read_keys(frames: Sequence[FrameType], reduces: bool) -> DefinedKeys:
+        keys = reader.read(frames) or Keys()
         strongest = _STRONGEST if reduces else _STRONGEST_UNREDUCED
-        return keys if keys.origin >= strongest else keys._replace(origin=strongest)
+        return recorder.define_keys(keys._replace(origin=max(keys.origin, strongest)))
+
+    mentions_gradients = any(
+        "grad" in f"{spot.code.co_name} {linecache.getline(spot.code.co_filename, spot.line)}".lower()
+        for spot in [spot for spot in spots if spot.owner is not Owner.PLUMBING][:2]
+    )
+    has_user_frame = any(spot.owner is Owner.USER for spot in spots)
+    scopes = None if reader.lookups is None else _scopes(reader.lookups, spots)
+    return Plan(next(_numbers), _site(spots), has_user_frame, mentions_gradients, scopes, read_keys, spots)
 
 
-_spots: dict[tuple[int, int], Spot] = {}
-_routes: dict[tuple[Spot, ...], Route] = {}
-os.register_at_fork(after_in_child=_routes.clear)
+def _site(spots: Sequence[Spot]) -> int:
+    users = [spot for spot in spots if spot.owner is Owner.USER]
+    below = spots[: spots.index(users[0])] if users else spots
+    libraries = [spot for spot in below if spot.owner is Owner.LIBRARY]
+    known = [spot for spot in below if frameworks.label_reader(spot.short_path, spot.code.co_name)]
+    shown = next(iter(users or libraries or spots), None)
+    via = next((spot for spot in (*known, *libraries) if spot is not shown), None)
+    tests = (source.rank_test(spot.code, spot.line) for spot in users)
+    return 0 if shown is None else shown.define(via, next(filter(None, tests), ""))
 
 
-def trace(frame: FrameType | None) -> tuple[list[FrameType], Route]:
-    """Returns the frames from `frame` up to the user's first few, and their route."""
-    frames: list[FrameType] = []
-    spots: list[Spot] = []
-    users = 0
-    for _ in range(MAX_FRAMES):
-        if frame is None or users == MAX_USER_FRAMES:
+def _choose_reader(spots: Sequence[Spot]) -> Reader | None:
+    for depth, spot in enumerate(spots):
+        if spot.owner is Owner.USER:
             break
-        place = (id(frame.f_code), frame.f_lasti)
-        spot = _spots.get(place) or _spots.setdefault(place, Spot(frame.f_code, frame.f_lineno))
-        users += spot.is_user
-        frames.append(frame)
-        spots.append(spot)
-        frame = frame.f_back
-    way = tuple(spots)
-    route = _routes.get(way)
-    if route is None:
-        if len(_spots) + len(_routes) > MAX_CACHED:
-            _spots.clear()
-            _routes.clear()
-        route = _routes[way] = Route(spots)
-    return frames, route
+        reader = frameworks.label_reader(spot.short_path, spot.code.co_name)
+        if reader is not None:
+            return _starting_at(depth, reader)
+    callers = [depth for depth, spot in enumerate(spots) if spot.owner is not Owner.PLUMBING]
+    # What torch and rankwatch reduce of their own accord has no key in the user's code.
+    if KEYS == "off" or not callers or spots[callers[0]].owner not in (Owner.USER, Owner.LIBRARY):
+        return None
+    return inference.plan([(depth, spots[depth].code, spots[depth].line) for depth in callers])
 
 
-def site_of(frame: FrameType | None) -> int:
-    return trace(frame)[1].site
+def _starting_at(depth: int, reader: Reader) -> Reader:
+    lookups = reader.lookups and [each._replace(depth=depth + each.depth) for each in reader.lookups]
+    return Reader(lambda frames: reader.read(frames[depth:]), lookups)
+
+
+def _scopes(lookups: Sequence[Lookup], spots: Sequence[Spot]) -> list[Any] | None:
+    scopes = []
+    for depth in sorted({each.depth for each in lookups}):
+        code = spots[depth].code
+        if not peek.may_read_variables(code):
+            return None
+        own = [each for each in lookups if each.depth == depth]
+        reads = [(each.path, peek.may_be_global(code, each.path[0]), each.container) for each in own]
+        scopes.append((depth, peek.is_function(code), reads))
+    return scopes

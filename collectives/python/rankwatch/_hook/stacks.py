@@ -17,13 +17,12 @@ from rankwatch._hook import callbacks, recorder
 MAX_FRAMES = 128
 
 _answering_in: list[int] = []  # A forked child has no such thread.
-_autograd_threads: dict[int, int] = {}  # The kernel's ids of threads that `threading` does not know.
-os.register_at_fork(after_in_child=_autograd_threads.clear)
+autograd_threads: dict[int, int] = {}  # The kernel's ids of threads that `threading` does not know.
+os.register_at_fork(after_in_child=autograd_threads.clear)
 
 
 def note_autograd_thread() -> None:
-    if threading.get_ident() not in _autograd_threads:
-        _autograd_threads[threading.get_ident()] = threading.get_native_id()
+    autograd_threads[threading.get_ident()] = threading.get_native_id()
 
 
 def start() -> bool:
@@ -62,7 +61,7 @@ def _threads() -> list[dict[str, Any]]:
         ]
         # Before Python 3.12, a forked child's main thread keeps its parent's id.
         tid = os.getpid() if thread is threading.main_thread() else getattr(thread, "native_id", None)
-        tid = tid or _autograd_threads.get(ident, 0)
+        tid = tid or autograd_threads.get(ident, 0)
         found.append({"os_thread_id": tid, "thread_name": thread.name if thread else "", "frames": frames})
     waiting = [{"thread_name": "callback", "frames": [place]} for place in callbacks.pending()[:1]]
     return found + waiting

@@ -11,9 +11,9 @@ from typing import Any, Iterator
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from rankwatch._hook import calls, gate, groups, inputs, peek, recorder
+from rankwatch._hook import _native, calls, gate, groups, inputs, peek, recorder
 from rankwatch._hook.guard import capturing, guarded, in_backward, never_compiled
-from rankwatch._hook.recorder import Keys, NoteKind, Operation, Signature
+from rankwatch._hook.recorder import NoteKind
 
 MAX_MODELS = 16
 
@@ -74,7 +74,7 @@ class Steps:
             if model.forwards:
                 model.usual_forwards = model.usual_forwards or model.forwards
                 model.forwards = 0
-                unused += [prefix + name for prefix, name, parameter in _parameters(model) if parameter.grad is None]
+                unused += _native.without_gradient(model.owners)
         if unused:
             recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
         self.after_wait()
@@ -93,19 +93,19 @@ class Steps:
         if not in_backward() and not capturing():
             gate.before_update(optimizer, marked=False)
 
-    def before_update(self, optimizer: Any, sees_ddp: bool) -> None:
+    def before_update(self, optimizer: Any) -> None:
         self.updated = True
         self.with_closure = None
         if in_backward() or capturing():
             return
         calls.training.thread = threading.get_ident()
-        for model in self.used.values() if sees_ddp else ():
+        for model in self.used.values():
             _record_unsent_gradients(model.module())
         self.used.clear()
         gate.before_update(optimizer)
 
     def is_gradient(self, address: int) -> bool:
-        gradients = (parameter.grad for model in self.models.values() for _, _, parameter in _parameters(model))
+        gradients = (parameter.grad for model in self.models.values() for parameter in _parameters(model))
         return any(each is not None and not each.is_sparse and each.data_ptr() == address for each in gradients)
 
     @never_compiled
@@ -158,12 +158,12 @@ def _walk(module: Any, prefix: str) -> list[tuple[str, Any]]:
     return found
 
 
-def _parameters(model: Model) -> Iterator[tuple[str, str, Any]]:
-    """Those that are trained, each after its owner's prefix and its own name."""
-    for prefix, owner in model.owners:
-        for name, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ():
+def _parameters(model: Model) -> Iterator[Any]:
+    """Those that are trained."""
+    for _, owner in model.owners:
+        for _, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ():
             if parameter is not None and parameter.requires_grad and parameter.is_leaf:
-                yield prefix, name, parameter
+                yield parameter
 
 
 def _record_unsent_gradients(module: Any) -> None:
@@ -177,15 +177,17 @@ def _record_unsent_gradients(module: Any) -> None:
     if not peek.is_a(module, DistributedDataParallel) or reducer is peek.MISSING:
         return
     try:
-        reducer._check_reducer_finalized()
+        if hasattr(reducer, "_check_reducer_finalized"):
+            reducer._check_reducer_finalized()
+        elif peek.attribute(module, "_has_rebuilt_buckets") is True:
+            # Before PyTorch 2.1. It makes the same check, and only its first success does anything more.
+            reducer._rebuild_buckets()
     except RuntimeError:
         device = peek.attribute(module, "device_type")
         communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
         if communicator is not None:
-            signature, site = Signature(Operation.UNSENT_GRADIENTS), calls.training.backward_site
-            sequence = recorder.record_call(communicator.member, signature, Keys(), site, 0, recorder.ON_HOST)
-            recorder.end_wait(False)
-            calls.training.wait_for(calls.Recorded(communicator, sequence))
+            sequence = recorder.record_unsent_gradients(communicator.member, calls.training.backward_site)
+            communicator.awaited = max(communicator.awaited, sequence)
 
 
 def _listed(names: list[str]) -> str:

@@ -15,8 +15,8 @@ from typing import Any, Callable
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import calls, exits, groups, loading, peek, recorder, routes, stacks, steps, values
-from rankwatch._hook.guard import capturing, compiling, guarded, in_backward, never_compiled, stands_for, tracing
+from rankwatch._hook import _native, calls, exits, groups, loading, peek, recorder, stacks, steps
+from rankwatch._hook.guard import backward_thread, capturing, compiling, guarded, in_backward, never_compiled, stands_for, tracing
 
 PROGRESS_SECONDS = 0.1
 
@@ -28,12 +28,12 @@ class _Progress(threading.local):
 _progress = _Progress()
 
 
-def install(sees_ddp: bool) -> None:
+def install() -> None:
     _labels.listener = steps.current
     _labels.compiling = compiling
     _wrap_forward()
     _wrap_backward()
-    _wrap_update(sees_ddp)
+    _wrap_update()
 
 
 def _start_forward(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> steps.Model | None:
@@ -84,9 +84,9 @@ def _wrap_forward() -> None:
 def _start_backward(caller: FrameType) -> bool:
     if in_backward() or threading.get_ident() != calls.training.thread:
         return False
-    calls.training.backward_site = routes.site_of(caller)
+    calls.training.backward_site = _native.site_of(caller)
     calls.training.buckets = 0
-    calls.training.in_backward = True
+    backward_thread.append(threading.get_ident())
     loading.current.before_pass()
     return True
 
@@ -97,7 +97,7 @@ def _end_backward(outermost: bool, error: BaseException | None) -> None:
         training.last_bucket = None
         recorder.end_wait(error is not None and exits.from_backend(error))
     if outermost:
-        training.in_backward = False
+        backward_thread.clear()
         if error is None:
             steps.current.after_backward()
 
@@ -132,7 +132,7 @@ def _has_closure(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     )
 
 
-def _wrap_update(sees_ddp: bool) -> None:
+def _wrap_update() -> None:
     @never_compiled
     def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if compiling() or groups.current.world is None:
@@ -140,14 +140,14 @@ def _wrap_update(sees_ddp: bool) -> None:
         if _has_closure(args, kwargs):
             guarded(steps.current.before_closure, optimizer)
         else:
-            guarded(steps.current.before_update, optimizer, sees_ddp)
+            guarded(steps.current.before_update, optimizer)
 
     @never_compiled
     def after_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if compiling() or groups.current.world is None:
             return
         if _has_closure(args, kwargs):
-            guarded(steps.current.before_update, optimizer, sees_ddp)
+            guarded(steps.current.before_update, optimizer)
         guarded(_after_update)
 
     optimizers = sys.modules["torch.optim.optimizer"]
@@ -160,7 +160,7 @@ def _wrap_update(sees_ddp: bool) -> None:
 
 def _after_update() -> None:
     if not in_backward() and not capturing():
-        values.copies.check()
+        _native.check_copies()
         loading.current.after_update()
 
 

@@ -1,0 +1,40 @@
+"""All that the extension uses of Python and of PyTorch. It reads each name once."""
+
+from __future__ import annotations
+
+import os
+from collections import OrderedDict
+from threading import get_ident as thread_id
+
+import torch
+from torch import Tensor, strided
+from torch._C import DisableTorchFunction
+
+from rankwatch._hook import calls, operators
+from rankwatch._hook import steps as _steps
+from rankwatch._hook.calls import abandon, find_place, hold, note_handling, plan_transfer, take_label, training
+from rankwatch._hook.guard import capturing, forgive, graph_task, shielded
+from rankwatch._hook.inputs import names_samples
+from rankwatch._hook.key_sources import MAX_KEYS
+from rankwatch._hook.peek import layout_of
+from rankwatch._hook.recorder import Keys, address_of, define_keys
+from rankwatch._hook.routes import is_users, plan_route
+from rankwatch._hook.stacks import autograd_threads, note_autograd_thread
+from rankwatch._hook.values import copy_to_ring, dense_copy, pinned_ring, report_non_finite
+from rankwatch._labels import pending as labels
+
+HOLD_EACH_CALL = os.environ.get("RANKWATCH_GATE") == "op"
+NO_KEYS = define_keys(Keys())
+DATA_TYPES = operators.data_types()
+REDUCTIONS = operators.reductions()
+BOXED_REDUCTIONS = operators.boxes_show_reductions()
+
+steps = _steps.current
+after_wait = steps.after_wait
+name_bucket, sent_bucket = calls.training.name_bucket, calls.training.sent_bucket
+numel = Tensor.numel
+
+# These skip the Python of their public forms. A build without CUDA has none of them.
+is_capturing = getattr(torch._C, "_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing)
+current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
+current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
