@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.harness import PREFIX, ROOT
-from tools.dev.environments import environment, pypi_environment
+from tools.dev.environments import pypi_environment
 
 JOB = ROOT / "tests/jobs/healthy.py"
 PACKAGE = PREFIX / "lib/rankwatch/python"
@@ -26,7 +26,9 @@ def test_every_call_is_seen_once(shell, dispatcher_python, check):
     assert shell.watch(dispatcher_python, JOB, "every_call", flags=[f"--check={check}"]).healthy() == 22 + 3
 
 
-@pytest.mark.parametrize(("job", "at_least"), [("every_call", 22 + 3), ("ddp", 15), ("ddp_with_hooks", 20), ("collections_during_calls", 99)])
+@pytest.mark.parametrize(
+    ("job", "at_least"), [("every_call", 22 + 3), ("ddp", 15), ("ddp_with_hooks", 20), ("collections_during_calls", 99)]
+)
 def test_old_release_has_every_call_checked(shell, old_python, job, at_least):
     assert shell.watch(old_python, JOB, job).healthy() >= at_least
 

@@ -29,7 +29,8 @@ def test_no_alarm_and_equal_weights(shell, python, detector):
 
 
 @pytest.mark.parametrize(
-    ("detector", "missing"), [("mask_rcnn", "loss_cls, acc, loss_bbox and loss_mask"), ("fcos", "loss_bbox and loss_centerness")]
+    ("detector", "missing"),
+    [("mask_rcnn", "loss_cls, acc, loss_bbox and loss_mask"), ("fcos", "loss_bbox and loss_centerness")],
 )
 def test_empty_batch_is_named_and_the_printed_fix_trains_to_the_end(shell, python, detector, missing):
     result = shell.watch(python, JOB, detector, FAULT=1)

@@ -83,8 +83,8 @@ RANKWATCH_API uint64_t rankwatch_hook_unsent_gradients(uint32_t member, uint64_t
   return session != nullptr ? recorder::RecordCall(*session, call) : 0;
 }
 
-void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation, uint64_t sequence,
-                                             int peer, int tag, uint64_t site, bool certain) {
+void rankwatch_hook_begin_wait(uint32_t member, uint8_t operation, uint64_t sequence, int peer,
+                               int tag, uint64_t site, bool certain) {
   const recorder::Awaited awaited = {sequence, member, peer, tag, operation};
   if (Session* session = Session::Get()) {
     recorder::BeginWait(*session, certain ? recorder::kBlocked : recorder::kPresumed, {&awaited, 1},

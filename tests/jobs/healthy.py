@@ -119,10 +119,9 @@ def ddp_on_two_groups(rank):
 
 
 def fsdp(rank):
+    from recorded_keys import seen
     from torch.distributed._composable.fsdp import fully_shard
     from torch.distributed.device_mesh import init_device_mesh
-
-    from recorded_keys import seen
 
     model, mesh = network(), init_device_mesh(torch.ones(0).device.type, (2,))
     for module in (model[0], model):

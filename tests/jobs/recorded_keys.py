@@ -25,5 +25,7 @@ def _recording(call, *rest):
 
 
 recorder._define_fields = _defining
-links.address_of = lambda name: ctypes.cast(_recording, c_void_p).value if name == "hook_call" else recorder.address_of(name)
+links.address_of = lambda name: (
+    ctypes.cast(_recording, c_void_p).value if name == "hook_call" else recorder.address_of(name)
+)
 _native.link(links)

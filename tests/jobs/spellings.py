@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import ranks
 import torch
 import torch.distributed as dist
+from recorded_keys import seen
 from torch.distributed import all_reduce as combine
 
-from recorded_keys import seen
 from rankwatch._hook import _native
 
 EACH = [("b", "b a"), ("a", "b a")]

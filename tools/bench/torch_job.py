@@ -57,7 +57,7 @@ def _training(model: Any, inputs: Tensor) -> Callable[[], None]:
 
 
 def _transformer(device: torch.device) -> Any:
-    """It has 1,000 submodules and 1,200 parameters. It is narrow, so that its step is short and the hook's part large."""
+    """It has 1,000 submodules and 1,200 parameters. It is narrow, so the hook's share of its step is large."""
     layers = (nn.TransformerEncoderLayer(NARROW, 4, 4 * NARROW, dropout=0, batch_first=True) for _ in range(100))
     return nn.Sequential(*layers).to(device)
 

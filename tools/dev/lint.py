@@ -12,7 +12,13 @@ from tools.dev import bazel
 from tools.dev.environments import CACHE, ROOT, environment
 from tools.dev.install import public_headers
 
-GENERATED = ("//:version_header", "//collectives/recorder:enums", "//proto:all", "//trainer:uci_digits", "//watchdog/report:template")
+GENERATED = (
+    "//:version_header",
+    "//collectives/recorder:enums",
+    "//proto:all",
+    "//trainer:uci_digits",
+    "//watchdog/report:template",
+)
 
 
 def lint(fix: bool) -> int:

@@ -82,10 +82,10 @@ void ShowLastNotes(const std::set<Participant>& causes, const JobContext& job, F
     std::erase_if(notes, usual);
     for (const proto::Note& note : notes) {
       // Samples differ at every step, and matter only in the last or beside something else.
-      const bool matters = note.step() == notes.back().step() ||
-                           absl::c_any_of(notes, [&](const proto::Note& each) {
-                             return each.step() == note.step() && each.kind() != proto::Note::SAMPLES;
-                           });
+      const bool matters =
+          note.step() == notes.back().step() || absl::c_any_of(notes, [&](const proto::Note& each) {
+            return each.step() == note.step() && each.kind() != proto::Note::SAMPLES;
+          });
       if (!matters) continue;
       proto::RankNote& shown = *finding.add_notes();
       shown.set_rank(job.processes.GlobalRank(who));

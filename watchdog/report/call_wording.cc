@@ -60,8 +60,8 @@ bool FromOneLine(const Finding& finding) {
 // The call that the others are at, if it is the job's own and not one of DDP's.
 const proto::ShownCall* SkippedCall(const Finding& finding) {
   const proto::ShownCall& call = LastCall(finding.sides(0));
-  const bool of_ddp = call.key().starts_with("DDP ") ||
-                      call.signature().operation() == proto::UNSENT_GRADIENTS;
+  const bool of_ddp =
+      call.key().starts_with("DDP ") || call.signature().operation() == proto::UNSENT_GRADIENTS;
   const bool culprit_is_in_ddp = absl::c_any_of(finding.sides(), [](const Side& side) {
     return LastCall(side).key().starts_with("DDP gradient") ||
            LastCall(side).signature().operation() == proto::UNSENT_GRADIENTS;
@@ -76,8 +76,9 @@ std::string EarlyReturnAdvice(const proto::Signature& skipped) {
   return absl::StrCat(
       "before it returns for an empty batch, make each call that the head would have made, with "
       "zeros",
-      float_sum ? absl::StrCat(":\ndist.all_reduce(torch.zeros(", skipped.count(), ", device=device))")
-                : ".",
+      float_sum
+          ? absl::StrCat(":\ndist.all_reduce(torch.zeros(", skipped.count(), ", device=device))")
+          : ".",
       "\nAnd return every loss, as a zero that keeps its head in the graph:\n"
       "losses[name] = rankwatch.zero_loss(head)\n"
       "The rank then adds zeros to those calls, to the mean gradient and to the logged mean.");
@@ -88,7 +89,8 @@ std::string OutOfStepAdvice(const Finding& finding) {
   const bool unused = HasCause(finding, proto::Note::UNUSED_PARAMETERS) ||
                       AnyCalls(finding, proto::UNSENT_GRADIENTS);
   if (unused && HasCause(finding, proto::Note::FEWER_OUTPUTS)) {
-    if (const proto::ShownCall* call = SkippedCall(finding)) return EarlyReturnAdvice(call->signature());
+    if (const proto::ShownCall* call = SkippedCall(finding))
+      return EarlyReturnAdvice(call->signature());
     return "return every loss on an empty batch too, as a zero that keeps its head in the graph:\n"
            "losses[name] = rankwatch.zero_loss(head)\n"
            "The rank then adds zeros to the mean gradient, and to the logged mean.";

@@ -86,7 +86,8 @@ std::vector<std::string> CauseSentences(const proto::Finding& finding) {
       if (Explains(finding, side, entry.note())) by_rank[entry.rank()].push_back(&entry.note());
     }
   }
-  for (const proto::RankNote& entry : finding.notes()) by_rank[entry.rank()].push_back(&entry.note());
+  for (const proto::RankNote& entry : finding.notes())
+    by_rank[entry.rank()].push_back(&entry.note());
   const auto when = [&](const Note& note) {
     return note.step() == finding.step() || note.step() < 0
                ? ""

@@ -78,7 +78,8 @@ void SetKeys(journal::Call& call, PyObject* keys) {
 bool PlanTransfer(const Invocation& invocation, const Place& place, journal::Call& call,
                   bool& connecting) {
   // Gloo's receive takes any message that fits.
-  call.at_most = call.operation == recorder::kRecv && IsTrue(Get(place.communicator, "on_gloo"_name));
+  call.at_most =
+      call.operation == recorder::kRecv && IsTrue(Get(place.communicator, "on_gloo"_name));
   if (place.nccl == Py_None && call.tag == 0) return true;
   const Ref plan = CallHook("plan_transfer"_link, place.communicator, invocation.group,
                             Number(call.operation), Number(call.peer), Number(call.tag));
@@ -174,7 +175,8 @@ void Record(const Invocation& invocation, Recorded& recorded) {
 
 void AwaitAtGate(const Recorded& call) {
   if (call.wait.member == 0 || recorder::IsTransfer(call.wait.operation)) return;
-  // A background thread's peers may come much later, so the next update does not wait for its calls.
+  // A background thread's peers may come much later, so the next update does not wait for its
+  // calls.
   const bool own =
       ToUnsigned(Call("thread_id"_link)) == ToUnsigned(Get("training"_link, "thread"_name));
   if ((own || InBackward()) &&

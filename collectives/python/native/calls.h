@@ -15,7 +15,8 @@ namespace rankwatch::python {
 struct Waitable {
   uint64_t sequence;
   uint64_t site;
-  journal::MemberId member;  // Zero for a call that waits for nobody, or that the agent did not get.
+  journal::MemberId
+      member;  // Zero for a call that waits for nobody, or that the agent did not get.
   int32_t peer;
   int32_t tag;
   uint8_t operation;

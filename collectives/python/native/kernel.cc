@@ -48,15 +48,16 @@ PyObject* OptionsOf(const MethodCall& method) {
 void Before(const Kernel& kernel, PyObject* args, const MethodCall* method, Recorded& call) {
   const WithoutTorchFunction quiet;
   const Operator& op = kernel.op;
-  const Ref group = method != nullptr ? Share(Item(method->args, 0))
-                                      : Call(kernel.unbox, Item(args, op.group));
+  const Ref group =
+      method != nullptr ? Share(Item(method->args, 0)) : Call(kernel.unbox, Item(args, op.group));
   if (Failed() || group == Py_None) return;
   PyObject* options = method != nullptr && op.reduce_op >= 0 ? OptionsOf(*method) : nullptr;
   Record({op, args, group, options, method != nullptr}, call);
   if (call.wait.member == 0) return;
   // Callers in C++ wait where the hook cannot see, but always before the update.
-  if (method == nullptr || (op.async_op >= 0 && op.async_op < Size(args) &&
-                            !IsTrue(Item(args, op.async_op))) || InBackward()) {
+  if (method == nullptr ||
+      (op.async_op >= 0 && op.async_op < Size(args) && !IsTrue(Item(args, op.async_op))) ||
+      InBackward()) {
     AwaitAtGate(call);
   }
   if (method != nullptr && IsTrue("HOLD_EACH_CALL"_link)) {
@@ -71,7 +72,8 @@ PyObject* Forward(const Kernel& kernel, PyObject* args, PyObject* kwargs) {
   const Ref forwarded(Failed() ? nullptr : PyTuple_New(size));
   if (Failed()) return nullptr;
   PyTuple_SetItem(forwarded, 0, keyset.release());
-  for (Py_ssize_t i = 1; i < size; ++i) PyTuple_SetItem(forwarded, i, Share(Item(args, i)).release());
+  for (Py_ssize_t i = 1; i < size; ++i)
+    PyTuple_SetItem(forwarded, i, Share(Item(args, i)).release());
   return PyObject_Call(kernel.forward, forwarded, kwargs);
 }
 
@@ -119,7 +121,8 @@ void ExpectWait(PyObject* work, const Recorded& call) {
   if (works == nullptr) works = PyDict_New();
   if (Failed()) return;
   if (PyDict_Size(works) >= kMaxWorks) PyDict_Clear(works);
-  const Ref wait(PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&call.wait), sizeof call.wait));
+  const Ref wait(
+      PyBytes_FromStringAndSize(reinterpret_cast<const char*>(&call.wait), sizeof call.wait));
   const Ref key = Unsigned(Address(work));
   const Ref entry = Tuple(Ref(PyWeakref_NewRef(work, nullptr)), call.communicator, wait);
   if (!Failed()) PyDict_SetItem(works, key, entry);
@@ -138,7 +141,8 @@ Recorded TakeExpected(PyObject* work) {
 
 PyObject* RunGroupMethod(PyObject* original, PyObject* args, PyObject* kwargs) {
   MethodCall method = {args, PyEval_GetFrame()};
-  MethodCall* outer = std::exchange(method_call, Size(args) > 0 && method.frame ? &method : nullptr);
+  MethodCall* outer =
+      std::exchange(method_call, Size(args) > 0 && method.frame ? &method : nullptr);
   Ref result(PyObject_Call(original, args, kwargs));
   method_call = outer;
   if (result == nullptr || method.kernels != 1 || method.last.wait.member == 0) {
@@ -159,7 +163,8 @@ PyObject* RunWait(PyObject* original, PyObject* args, PyObject* kwargs) {
   if (wait.member == 0) return PyObject_Call(original, args, kwargs);
 
   const bool timed = Size(args) > 1 || (kwargs != nullptr && PyDict_Size(kwargs) > 0);
-  links.begin_wait(wait.member, wait.operation, wait.sequence, wait.peer, wait.tag, wait.site, !timed);
+  links.begin_wait(wait.member, wait.operation, wait.sequence, wait.peer, wait.tag, wait.site,
+                   !timed);
   Ref result(PyObject_Call(original, args, kwargs));
   links.end_wait(result == nullptr && PyErr_ExceptionMatches(PyExc_Exception));
   if (result == nullptr) return nullptr;

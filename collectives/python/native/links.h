@@ -21,7 +21,8 @@ inline constinit Links links = {};
 template <Literal kText>
 PyObject* operator""_link() {
   static constinit PyObject* object = nullptr;
-  if (object == nullptr) [[unlikely]] object = Get(links.module, operator""_name < kText>()).release();
+  if (object == nullptr) [[unlikely]]
+    object = Get(links.module, operator""_name < kText>()).release();
   return object;
 }
 

@@ -66,7 +66,8 @@ struct Literal {
 template <Literal kText>
 PyObject* operator""_name() {
   static constinit PyObject* name = nullptr;
-  if (name == nullptr) [[unlikely]] name = PyUnicode_InternFromString(kText.text);
+  if (name == nullptr) [[unlikely]]
+    name = PyUnicode_InternFromString(kText.text);
   return name;
 }
 
@@ -125,7 +126,8 @@ inline void Append(PyObject* list, PyObject* item) {
   if (!Failed()) PyList_Append(list, item);
 }
 
-// Takes the exception that is set, if any, and sets it again at the end unless there is a newer one.
+// Takes the exception that is set, if any, and sets it again at the end unless there is a newer
+// one.
 class SetAside {
  public:
   SetAside() { PyErr_Fetch(&type_, &value_, &traceback_); }

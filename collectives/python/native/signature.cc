@@ -15,7 +15,9 @@ bool IsList(PyObject* value) { return !Failed() && (PyList_Check(value) || PyTup
 
 // A lone tensor counts as a list of one.
 Py_ssize_t Length(PyObject* tensors) { return IsList(tensors) ? Size(tensors) : 1; }
-PyObject* At(PyObject* tensors, Py_ssize_t i) { return IsList(tensors) ? Item(tensors, i) : tensors; }
+PyObject* At(PyObject* tensors, Py_ssize_t i) {
+  return IsList(tensors) ? Item(tensors, i) : tensors;
+}
 
 }  // namespace
 

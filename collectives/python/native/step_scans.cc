@@ -20,8 +20,9 @@ bool NamesSamples(PyObject* name) {
   if (!PyUnicode_CheckExact(name)) return false;
   const uint64_t key = PyObject_Hash(name);
   const Ref known = sample_names.Find(key);
-  return (known != nullptr ? known : sample_names.Keep(key, CallHook("names_samples"_link, name))) ==
-         Py_True;
+  return (known != nullptr
+              ? known
+              : sample_names.Keep(key, CallHook("names_samples"_link, name))) == Py_True;
 }
 
 // It goes breadth first, so that one huge input does not use the budget up.
@@ -80,7 +81,8 @@ class Search {
     }
     if (form == "array"_name) return !IsTrue(Get(value, "size"_name));
     if (PyList_CheckExact(value) && Size(value) == 0) return true;
-    if (form != "opaque"_name && nodes_[index].depth < kMaxDepth && size_ < budget_ && IsNew(value)) {
+    if (form != "opaque"_name && nodes_[index].depth < kMaxDepth && size_ < budget_ &&
+        IsNew(value)) {
       AddParts(index, layout);
     }
     return false;
@@ -91,7 +93,8 @@ class Search {
     parts_ = 0;
     if (const Ref entries = layout.Entries(); entries != nullptr) {
       ForEachEntry(entries, [&](PyObject* key, PyObject* part) {
-        return (!PyUnicode_CheckExact(key) && !PyLong_CheckExact(key)) || Add(index, false, key, part);
+        return (!PyUnicode_CheckExact(key) && !PyLong_CheckExact(key)) ||
+               Add(index, false, key, part);
       });
     } else if (PyList_Check(value) || PyTuple_Check(value)) {
       PyObject* names = layout.field_names();

@@ -102,8 +102,7 @@ void StartCopy(Summands summands, PyObject* tensor, bool dense, int gpu) {
   CheckCopies();
   const Ref rows = Get("labels"_link, "rows"_name);
   // The default stream is that of the current device.
-  const bool direct =
-      dense && copies.copy != nullptr && ToNumber(Call("current_gpu"_link)) == gpu;
+  const bool direct = dense && copies.copy != nullptr && ToNumber(Call("current_gpu"_link)) == gpu;
   auto* stream = ToPointer<cudaStream_t>(ToUnsigned(Call("current_stream"_link, Number(gpu))));
   if (Failed() || copies.started - copies.checked == kMaxCopies) return;
 
@@ -115,10 +114,10 @@ void StartCopy(Summands summands, PyObject* tensor, bool dense, int gpu) {
   void* to = copies.ring + place * kCopyBytes;
   values.words = static_cast<uint16_t*>(to);
   for (uint64_t i = 0; i < values.count; ++i) values.Top(i) = kNotArrived;
-  const bool started =
-      direct ? copies.copy(to, ToPointer<void*>(summands.address), values.count * values.words_each * 2,
-                           cudaMemcpyDeviceToHost, stream) == cudaSuccess
-             : IsTrue(CallHook("copy_to_ring"_link, Unsigned(place), tensor));
+  const bool started = direct ? copies.copy(to, ToPointer<void*>(summands.address),
+                                            values.count * values.words_each * 2,
+                                            cudaMemcpyDeviceToHost, stream) == cudaSuccess
+                              : IsTrue(CallHook("copy_to_ring"_link, Unsigned(place), tensor));
   if (!started) values.count = 0;
 }
 

@@ -34,7 +34,7 @@ class Training:
         return recorder.define_keys(Keys("DDP used parameters" if number < 0 else f"DDP gradient bucket {number}"))
 
     def sent_bucket(self, wait: tuple[int, ...]) -> None:
-        """On the host, DDP waits in C++, in a callback at the end of the backward pass. One queued now runs before it."""
+        """On the host, DDP waits in a C++ callback at the end of the backward pass. One queued now runs before it."""
         if threading.get_ident() in backward_thread:
             if self.last_bucket is None:
                 torch.autograd.Variable._execution_engine.queue_callback(self._await_buckets)

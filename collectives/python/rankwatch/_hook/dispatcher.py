@@ -22,7 +22,7 @@ def install() -> None:
     legacy.prepare()
     library = torch.library.Library("c10d", "IMPL")
     _libraries.append(library)
-    listed = getattr(torch._C, "_dispatch_get_all_op_names", list)()
+    listed: list[str] = getattr(torch._C, "_dispatch_get_all_op_names", list)()
     names = {name[len("c10d::") :] for name in listed if name.startswith("c10d::") and "." not in name}
     for name in sorted(names.union(operators.OPERATORS)):
         if hasattr(torch.ops.c10d, name):
@@ -40,7 +40,9 @@ def _register(library: Any, name: str, overload: Any) -> None:
     if "ProcessGroup" not in str(overload._schema):
         return
     arguments = [argument.name for argument in overload._schema.arguments]
-    plan = operators.plan(name, ["keyset", *arguments] if legacy.REDISPATCHES else legacy.argument_names(name, arguments))
+    plan = operators.plan(
+        name, ["keyset", *arguments] if legacy.REDISPATCHES else legacy.argument_names(name, arguments)
+    )
     if plan is None:
         not_watched(f"c10d::{name}, which is newer than this rankwatch")
     elif legacy.REDISPATCHES:
@@ -53,7 +55,7 @@ def _register(library: Any, name: str, overload: Any) -> None:
 
 
 def _wrap_method(kind: type, name: str, wrap: Callable[[Any], Any]) -> None:
-    """The result is a built-in function in the wrapper that pybind11 uses, so it is not taken for a subclass's override."""
+    """The result is wrapped as pybind11's own methods are, so it is not taken for a subclass's override."""
     as_method = type(vars(Work)["is_completed"])
     original = vars(kind)[name]
     setattr(kind, name, as_method(wrap(getattr(original, "__func__", original))))

@@ -155,8 +155,12 @@ def prepare() -> None:
     """Call before a kernel is registered. Raises if that would not be safe."""
     if torch.__version__.startswith(("2.0.", "2.1.", "2.2.")):
         library = ctypes.CDLL(torch._C.__file__)
-        functions = (library[f"_ZN3c104impl19HermeticPyObjectTLS{name}"] for name in ("13get_tls_stateEv", "9set_stateEb"))
-        gc.callbacks.append(_native.leave_hermetic_mode(*(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions)))
+        functions = (
+            library[f"_ZN3c104impl19HermeticPyObjectTLS{name}"] for name in ("13get_tls_stateEv", "9set_stateEb")
+        )
+        gc.callbacks.append(
+            _native.leave_hermetic_mode(*(ctypes.cast(each, ctypes.c_void_p).value or 0 for each in functions))
+        )
 
 
 def install(wrap_method: Callable[[type, str, Callable[[Any], Any]], None]) -> None:

@@ -20,7 +20,7 @@ class Lookup(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """While its `lookups` hold the same strings, `read` gives the same keys, so the extension does not call it again."""
+    """While its `lookups` hold the same strings, `read` gives the same keys, so it is not called again."""
 
     read: Callable[[Sequence[FrameType]], Keys | None]
     lookups: Sequence[Lookup] | None = None

@@ -16,7 +16,16 @@ import torch
 
 from rankwatch import _labels
 from rankwatch._hook import _native, calls, exits, groups, loading, peek, recorder, stacks, steps
-from rankwatch._hook.guard import backward_thread, capturing, compiling, guarded, in_backward, never_compiled, stands_for, tracing
+from rankwatch._hook.guard import (
+    backward_thread,
+    capturing,
+    compiling,
+    guarded,
+    in_backward,
+    never_compiled,
+    stands_for,
+    tracing,
+)
 
 PROGRESS_SECONDS = 0.1
 

@@ -16,7 +16,7 @@ _rings: dict[int, Any] = {}  # By process.
 
 
 def pinned_ring(places: int, bytes_each: int) -> tuple[int, int] | None:
-    """Returns its address, and that of PyTorch's cudaMemcpyAsync or zero. CUDA may synchronise when it allocates this."""
+    """Returns its address, and that of PyTorch's cudaMemcpyAsync or zero. To allocate it, CUDA may synchronise."""
     if observed():
         return None
     with torch.inference_mode(False):
