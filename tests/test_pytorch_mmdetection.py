@@ -37,6 +37,9 @@ def test_empty_batch_is_named_and_the_printed_fix_trains_to_the_end(shell, pytho
     finding = result.error("OP_MISMATCH", [1])
     for words in ("gt_instances.bboxes", "shape [0, 4]", "img_path image5.png", f"did not return {missing}."):
         assert words in result.text
+    quoted = re.findall(r"```\n(error: .*?)```", (ROOT / "docs/mmdetection.md").read_text(), re.DOTALL)
+    for words in re.split(r"\n|\.\.\.", quoted[detector == "fcos"]):
+        assert words in result.text
 
     code = [line for line in finding["advice"].splitlines() if line.endswith(")")]
     mended = shell.watch(python, JOB, detector, FAULT=1, FIX="\n".join(code))
