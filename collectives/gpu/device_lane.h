@@ -35,7 +35,7 @@ class DeviceLane {
                                 std::span<const recorder::Awaited> calls, uint64_t site);
   static DeviceLane* StartGate(recorder::Session& session, CUstream stream, bool update);
   static DeviceLane* StartWaitFor(const LaunchSet& launches, CUstream stream, uint64_t stream_key);
-  void Finish(bool launched);
+  [[gnu::noinline]] void Finish(bool launched);
 
   // The unfinished launches of the current context, or those up to a member's last.
   static LaunchSet LaunchesOfContext();

@@ -13,7 +13,8 @@ namespace rankwatch::nccl {
 
 // Records what only NCCL knows of a communicator: its device, and after a split its rank and size.
 // NCCL refuses these questions until the communicator is ready.
-inline void Describe(recorder::Session& session, ncclComm_t handle, Communicator& communicator) {
+[[gnu::cold, gnu::noinline]] inline void Describe(recorder::Session& session, ncclComm_t handle,
+                                                  Communicator& communicator) {
   if (communicator.described) return;
   communicator.described = true;
   int rank = 0, device = cudaInvalidDeviceId;

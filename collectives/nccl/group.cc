@@ -37,11 +37,6 @@ void Record(Session& session, std::span<Call> calls) {
 
 }  // namespace
 
-Group& Group::Get() {
-  static constinit thread_local Group group;
-  return group;
-}
-
 void Group::Submit(Session& session, Call& call) {
   if (!open()) {
     Record(session, {&call, 1});

@@ -11,7 +11,7 @@ namespace rankwatch::nccl {
 // only simulated, or in which NCCL refuses a call, runs none of them.
 class Group {
  public:
-  [[gnu::const, gnu::noinline]] static Group& Get();
+  static Group& Get();
 
   bool open() const { return depth_ > 0; }
   void Start() { ++depth_; }
@@ -29,7 +29,7 @@ class Group {
   void Ended(bool accepted);
 
  private:
-  bool Reserve();
+  [[gnu::noinline]] bool Reserve();
 
   int depth_ = 0;
   bool spoiled_ = false;

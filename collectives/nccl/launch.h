@@ -14,7 +14,7 @@ namespace rankwatch::nccl {
 // them, they are the thread's wait, and after that their streams'.
 class Launch {
  public:
-  [[gnu::const, gnu::noinline]] static Launch& Get();
+  static Launch& Get();
 
   // `own` is false for a call that the PyTorch hook recorded, which shows the thread's waits too.
   void Add(const recorder::Awaited& call, cudaStream_t stream, uint64_t site, bool own);
@@ -25,7 +25,10 @@ class Launch {
   void End(recorder::Session& session, ncclResult_t result);
 
  private:
+  [[gnu::flatten, gnu::noinline]] void StartOnLanes(recorder::Session& session);
+
   uint32_t size_ = 0;
+  bool followed_ = false;  // Whether `lanes_` is filled in.
   bool own_ = false;
   uint64_t site_ = 0;
   recorder::Awaited calls_[journal::kMaxAwaited] = {};

@@ -52,9 +52,4 @@ void* FindReal(const char* name) {
   return function;
 }
 
-bool& InsideNccl() {
-  static constinit thread_local bool inside = false;
-  return inside;
-}
-
 }  // namespace rankwatch::nccl

@@ -15,11 +15,11 @@
 namespace rankwatch::nccl {
 
 // Returns the real function, or null after saying on standard error that there is none.
-void* FindReal(const char* name);
+[[gnu::cold, gnu::noinline]] void* FindReal(const char* name);
 
 // NCCL calls its own entry points (ncclBcast calls ncclBroadcast), and those calls come back to
 // the wrapper. This is true while the thread is inside a forwarded call.
-[[gnu::const, gnu::noinline]] bool& InsideNccl();
+bool& InsideNccl();
 
 template <typename Pointer>
 class RealFunction {

@@ -64,7 +64,7 @@ uint32_t Registry::ChooseLocalRank(uint64_t communicator) {
 }
 
 Registry::Slot* Registry::Probe(ncclComm_t handle, ncclComm_t wanted) {
-  const uint64_t start = recorder::Mix(reinterpret_cast<uintptr_t>(handle), 0);
+  const uint32_t start = recorder::SlotFor(handle, kSlots);
   for (uint32_t probe = 0; probe < kProbes; ++probe) {
     Slot& slot = slots_[(start + probe) % kSlots];
     if (slot.handle.load(std::memory_order_acquire) == wanted) return &slot;
@@ -121,7 +121,7 @@ Communicator* Registry::Find(ncclComm_t handle) {
 }
 
 Registry::Hooked& Registry::HookedAt(ncclComm_t handle) {
-  return hooked_[recorder::Mix(reinterpret_cast<uintptr_t>(handle), 0) % kSlots];
+  return hooked_[recorder::SlotFor(handle, kSlots)];
 }
 
 void Registry::NoteHookedMember(ncclComm_t handle, recorder::MemberId member) {

@@ -43,7 +43,7 @@ class Registry {
   void AddWhenStored(ncclComm_t* result, const Communicator& communicator);
 
   // Adds those whose handles have been stored by now.
-  void CollectStored();
+  [[gnu::noinline]] void CollectStored();
 
   // Returns null for a handle that was not seen being made.
   Communicator* Find(ncclComm_t handle);

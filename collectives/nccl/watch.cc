@@ -55,32 +55,32 @@ bool PutsInNonFinite(const Arguments& args, bool keyed) {
 }
 
 // PyTorch may make several NCCL calls for one of its own, or one group for a batch.
-void FollowHookedCalls(Registry& registry, const Arguments& args) {
+[[gnu::flatten, gnu::noinline]] void FollowHookedCalls(Registry& registry, ncclComm_t comm,
+                                                       cudaStream_t stream, bool transfer) {
   const auto follow = [&](recorder::Awaited call, uint64_t site) {
     call.connecting = 0;
-    registry.NoteHookedMember(args.comm, call.member);
-    Launch::Get().Add(call, args.stream, site, /*own=*/false);
+    registry.NoteHookedMember(comm, call.member);
+    Launch::Get().Add(call, stream, site, /*own=*/false);
   };
   const journal::Wait* current = recorder::CurrentWait(registry.session());
   if (current != nullptr && !recorder::IsTransfer(current->calls[0].operation)) {
     if (current->calls[0].operation < recorder::kConnect) follow(current->calls[0], current->site);
-  } else if (recorder::IsTransfer(args.operation)) {
+  } else if (transfer) {
     recorder::HookedCalls::Get().TakeTransfers(follow);
   }
 }
 
 }  // namespace
 
-[[gnu::flatten, gnu::noinline]] recorder::MemberId BeginCall(Registry& registry,
-                                                             const Arguments& args,
-                                                             const void* caller) {
+recorder::MemberId BeginCall(Registry& registry, const Arguments& args, const void* caller) {
   recorder::Session& session = registry.session();
   recorder::ThreadState& thread = recorder::ThreadState::Get();
   Group& group = Group::Get();
 
   recorder::MemberId member = 0;
   Communicator* communicator = registry.Find(args.comm);
-  if (communicator != nullptr) Describe(session, args.comm, *communicator);
+  if (communicator != nullptr && !communicator->described)
+    Describe(session, args.comm, *communicator);
   if (communicator != nullptr && !Refused(args, communicator->size)) {
     const recorder::Label label = thread.TakeLabel(communicator->local_rank);
     recorder::Call call = ToCall(args);
@@ -94,15 +94,14 @@ void FollowHookedCalls(Registry& registry, const Arguments& args) {
                                 call.site);
     }
   } else if (communicator == nullptr) {
-    FollowHookedCalls(registry, args);
+    FollowHookedCalls(registry, args.comm, args.stream, recorder::IsTransfer(args.operation));
   }
   if (!group.open() || member == 0) thread.ClearLabel();
   if (!group.open()) Launch::Get().Begin(session);
   return member;
 }
 
-[[gnu::flatten, gnu::noinline]] void EndCall(recorder::Session& session, recorder::MemberId member,
-                                             ncclResult_t result) {
+void EndCall(recorder::Session& session, recorder::MemberId member, ncclResult_t result) {
   Group& group = Group::Get();
   if (!group.open()) Launch::Get().End(session, result);
   if (Accepted(result)) return;

@@ -30,15 +30,23 @@ struct Arguments {
 recorder::MemberId BeginCall(Registry& registry, const Arguments& args, const void* caller);
 void EndCall(recorder::Session& session, recorder::MemberId member, ncclResult_t result);
 
-// Inlined so that the return address is that of the NCCL entry point.
+// All that a call usually runs is inlined here, so that its arguments stay in registers and each
+// thread-local is looked up once. What is rare, or calls the driver, is marked `noinline`.
 template <typename Forward>
-[[gnu::always_inline]] inline ncclResult_t Watch(const Arguments& args, Forward forward) {
+[[gnu::flatten]] ncclResult_t WatchFrom(const void* caller, const Arguments& args,
+                                        Forward forward) {
   Registry* registry = Registry::Get();
   if (registry == nullptr || InsideNccl()) return forward();
-  const recorder::MemberId member = BeginCall(*registry, args, __builtin_return_address(0));
+  const recorder::MemberId member = BeginCall(*registry, args, caller);
   const ncclResult_t result = forward();
   EndCall(registry->session(), member, result);
   return result;
+}
+
+// Inlined so that the return address is that of the NCCL entry point.
+template <typename Forward>
+[[gnu::always_inline]] inline ncclResult_t Watch(const Arguments& args, Forward forward) {
+  return WatchFrom(__builtin_return_address(0), args, forward);
 }
 
 }  // namespace rankwatch::nccl

@@ -56,7 +56,7 @@ struct Decimal {
   char text[24] = {};
 };
 
-uint64_t DefineAddress(Session& session, const void* address) {
+[[gnu::cold, gnu::noinline]] uint64_t DefineAddress(Session& session, const void* address) {
   Dl_info symbol = {};
   link_map* object = nullptr;
   if (dladdr1(address, &symbol, reinterpret_cast<void**>(&object), RTLD_DL_LINKMAP) == 0) return 0;
@@ -94,7 +94,7 @@ uint64_t DefineSourceSite(Session& session, const char* file, int line, const ch
 uint64_t DefineNativeSite(Session& session, const void* return_address) {
   constexpr size_t kProbes = 16;
   const auto address = reinterpret_cast<uintptr_t>(return_address);
-  const uint64_t start = Mix(address, 0);
+  const uint32_t start = SlotFor(return_address, std::size(session.native_sites));
   for (size_t probe = 0; probe < kProbes; ++probe) {
     NativeSiteSlot& slot = session.native_sites[(start + probe) % std::size(session.native_sites)];
     uintptr_t held = slot.address.load();

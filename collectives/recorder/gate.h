@@ -51,7 +51,7 @@ class VerdictWait {
 };
 
 // Holds the calling thread at the gate, and returns whether its collectives are verified.
-bool PassGate(Session& session, int64_t timeout_ns = kGateTimeoutNs);
+[[gnu::noinline]] bool PassGate(Session& session, int64_t timeout_ns = kGateTimeoutNs);
 
 }  // namespace rankwatch::recorder
 

@@ -114,7 +114,7 @@ uint64_t RecordCall(Session& session, Call& call, std::string_view counts) {
   Member* member = Find(session, call.member);
   if (member == nullptr) return 0;
   ThreadState& thread = ThreadState::Get();
-  call.time_ns = NowNs();
+  call.time_ns = thread.CallTimeNs();
   call.thread = thread.id();
   call.step = thread.step();
   thread.set_last_member(call.member);

@@ -18,7 +18,7 @@ using journal::Call;
 // cannot be watched; the functions below ignore a member that is zero or has left.
 MemberId Join(Session& session, uint64_t communicator, int rank, int size, uint32_t local_rank,
               std::string_view global_ranks = {});
-void Leave(Session& session, MemberId member);
+[[gnu::cold, gnu::noinline]] void Leave(Session& session, MemberId member);
 bool IsMember(Session& session, MemberId member);
 void RecordAlias(Session& session, uint64_t alias, uint64_t communicator);
 void RecordDevice(Session& session, MemberId member, int gpu, uint64_t identity = 0);
@@ -40,8 +40,9 @@ void Await(Session& session, MemberId member, uint64_t sequence);
 
 void RecordMark(Session& session, MarkKind kind);
 void RecordNote(Session& session, NoteKind kind, std::string_view text, uint64_t site = 0);
-void RecordNonFinite(Session& session, MemberId member, uint64_t sequence, int64_t step,
-                     uint64_t key, uint64_t site);
+[[gnu::cold, gnu::noinline]] void RecordNonFinite(Session& session, MemberId member,
+                                                  uint64_t sequence, int64_t step, uint64_t key,
+                                                  uint64_t site);
 
 }  // namespace rankwatch::recorder
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "collectives/recorder/quick_clock.h"
 #include "collectives/recorder/step_clock.h"
 
 namespace rankwatch::recorder {
@@ -27,6 +28,7 @@ class ThreadState {
   [[gnu::const, gnu::noinline]] static ThreadState& Get();
 
   StepClock& clock() { return clock_; }
+  uint64_t CallTimeNs() { return call_clock_.Now(); }
   OwnWaitSlot& wait() { return wait_; }
 
   // Counts from 1, in the order in which the process's threads first come here.
@@ -58,6 +60,7 @@ class ThreadState {
   bool holds_streams_ = false;
   int64_t steps_marked_ = 0;
   StepClock clock_;
+  QuickClock<> call_clock_;
   OwnWaitSlot wait_ = {};
   Label label_ = {};
   uint64_t label_taken_by_ = 0;  // A bit for each local rank.

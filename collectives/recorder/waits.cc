@@ -32,6 +32,17 @@ void ReleaseAtThreadEnd() {
   if (have_key) pthread_setspecific(key, &key);
 }
 
+[[gnu::cold, gnu::noinline]] OwnWaitSlot TakeOwnSlot(Session& session) {
+  journal::WaitSlot* slot = TakeWaitSlot(session);
+  if (slot != nullptr) slot->wait.lane = syscall(SYS_gettid);
+  ReleaseAtThreadEnd();
+  return {&session, slot};
+}
+
+[[gnu::cold, gnu::noinline]] void RecordFailure(Session& session, const journal::Wait& wait) {
+  session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), wait});
+}
+
 }  // namespace
 
 journal::WaitSlot* TakeWaitSlot(Session& session) {
@@ -46,11 +57,7 @@ journal::WaitSlot* TakeWaitSlot(Session& session) {
 
 void BeginWait(Session& session, WaitState state, std::span<const Awaited> calls, uint64_t site) {
   OwnWaitSlot& own = ThreadState::Get().wait();
-  if (own.session != &session) {
-    own = {&session, TakeWaitSlot(session)};
-    if (own.slot != nullptr) own.slot->wait.lane = syscall(SYS_gettid);
-    ReleaseAtThreadEnd();
-  }
+  if (own.session != &session) own = TakeOwnSlot(session);
   ThreadState::Get().clock().SetWaiting(state == kBlocked);
   if (own.slot == nullptr) return;
   ChangeWait(*own.slot, /*renew=*/true, [&](journal::Wait& wait) {
@@ -58,7 +65,7 @@ void BeginWait(Session& session, WaitState state, std::span<const Awaited> calls
     wait.step = ThreadState::Get().step();
     wait.state = state;
     wait.count = std::min<size_t>(calls.size(), journal::kMaxAwaited);
-    for (uint32_t i = 0; i < wait.count; ++i) wait.calls[i] = calls[i];
+    for (uint32_t i = 0; i < wait.count; ++i) CopyFresh(calls[i], wait.calls[i]);
   });
 }
 
@@ -66,8 +73,7 @@ void EndWait(Session& session, bool failed) {
   ThreadState::Get().clock().SetWaiting(false);
   journal::WaitSlot* slot = OwnSlot(session);
   if (slot == nullptr || slot->wait.count == 0) return;
-  if (failed)
-    session.journal.Append(journal::Type::kFailedWait, journal::FailedWait{NowNs(), slot->wait});
+  if (failed) RecordFailure(session, slot->wait);
   ChangeWait(*slot, /*renew=*/false, [](journal::Wait& ended) { ended.count = 0; });
 }
 

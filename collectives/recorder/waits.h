@@ -3,6 +3,7 @@
 #ifndef COLLECTIVES_RECORDER_WAITS_H_
 #define COLLECTIVES_RECORDER_WAITS_H_
 
+#include <atomic>
 #include <cstdint>
 #include <span>
 
@@ -16,6 +17,15 @@ using journal::Awaited;
 
 inline Awaited AwaitedCall(const journal::Call& call, uint64_t sequence) {
   return {sequence, call.member, call.peer, call.tag, call.operation};
+}
+
+// A plain copy reads 16 bytes at once, and would stall until the fields' own stores had finished.
+inline void CopyFresh(const Awaited& from, Awaited& to) {
+  const auto copy = [&](auto... field) {
+    (std::atomic_ref(to.*field).store(from.*field, std::memory_order_relaxed), ...);
+  };
+  copy(&Awaited::sequence, &Awaited::member, &Awaited::peer, &Awaited::tag, &Awaited::operation,
+       &Awaited::behind, &Awaited::connecting);
 }
 
 // Replaces whatever the calling thread was waiting for.

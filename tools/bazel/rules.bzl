@@ -11,6 +11,7 @@ LIBC_ONLY_COPTS = [
     # A call passes through a dozen small functions and thread-locals, which only inlining makes cheap.
     "-flto",
     "-mprfchw",
+    "-fno-plt",
     "-ffat-lto-objects",
 ]
 

@@ -1,9 +1,8 @@
 // An NCCL program that knows nothing of rankwatch.
 //
 //   nccl_job turns        for turns.py, prints the nanoseconds of a call on one rank
-//   nccl_job hang MS      eight ranks make 1,000 calls a second for MS ms, then one has another
-//   size nccl_job paced RATE   eight ranks make RATE calls a second, or sleep if that is 0. A line
-//   is
+//   nccl_job hang MS      eight ranks make 1,000 calls a second for MS ms, then one differs
+//   nccl_job paced RATE   eight ranks make RATE calls a second, or sleep if that is 0. A line is
 //                         printed as they begin, and one as they end
 
 #include <nccl.h>
@@ -22,7 +21,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using std::chrono::nanoseconds;
 
-constexpr int kCallsPerTurn = 500, kPacedRanks = 8;
+constexpr int kCallsPerTurn = 500, kUntimedCalls = 100, kUntimedTurns = 70, kPacedRanks = 8;
 constexpr std::chrono::seconds kWarmUp(2), kPacedTime(8);
 
 void Must(ncclResult_t result) {
@@ -37,14 +36,22 @@ void Call(ncclComm_t comm, size_t count = 1) {
   Must(ncclAllReduce(values, values, count, ncclInt32, ncclSum, comm, nullptr));
 }
 
-// The pause lets the agent and the GPU catch up, since a call that is let go by costs less.
+// The first calls find the caches cold. The pause lets the agent and the GPU catch up, since a call
+// that is let go by costs less.
+double TimeTurn(ncclComm_t comm) {
+  for (int i = 0; i < kUntimedCalls; ++i) Call(comm);
+  const Clock::time_point start = Clock::now();
+  for (int i = 0; i < kCallsPerTurn; ++i) Call(comm);
+  const auto time = static_cast<double>(nanoseconds(Clock::now() - start).count());
+  std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return time / kCallsPerTurn;
+}
+
 void TakeTurns(ncclComm_t comm, std::FILE* figures) {
+  // These touch each page of the journal for the first time.
+  for (int i = 0; i < kUntimedTurns; ++i) TimeTurn(comm);
   for (char turn = 0; read(STDIN_FILENO, &turn, 1) == 1;) {
-    const Clock::time_point start = Clock::now();
-    for (int i = 0; i < kCallsPerTurn; ++i) Call(comm);
-    const auto time = static_cast<double>(nanoseconds(Clock::now() - start).count());
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    std::fprintf(figures, "%.1f\n", time / kCallsPerTurn);
+    std::fprintf(figures, "%.1f\n", TimeTurn(comm));
     std::fflush(figures);
   }
 }
