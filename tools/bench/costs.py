@@ -39,6 +39,7 @@ class Costs:
             "alone": [*PLAIN, *job],
             "Flight Recorder": [*PLAIN, "TORCH_FR_BUFFER_SIZE=2000", *job],
             "DETAIL": [*PLAIN, "TORCH_DISTRIBUTED_DEBUG=DETAIL", *job],
+            "an empty Python kernel": [*PLAIN, *job, "--empty-kernel"],
             "rankwatch": [*PLAIN, *self._watch(), *job],
         }
 
@@ -53,7 +54,6 @@ class Costs:
         job = self._torch_job(ranks)
         ways = self._beside_pytorch(job)
         ways["rankwatch --check=op"] = [*PLAIN, *self._watch("--check=op"), *job]
-        ways["an empty Python kernel"] = [*PLAIN, *job, "--empty-kernel"]
         return compare(ways, ranks, self.rounds, self.turns, self.folder)
 
     def _step_job(self, ranks: int, step: str, batch: int) -> list[str]:
@@ -72,8 +72,8 @@ class Costs:
 
     def large_step_us(self, ranks: int, step: str) -> dict[str, str]:
         batch = self._batch_for(ranks, step, TENSOR_PARALLEL_STEP_US) if step == "tensor" else 2
-        job = self._step_job(ranks, step, batch)
-        ways = {"alone": [*PLAIN, *job], "alone again": [*PLAIN, *job], "rankwatch": [*PLAIN, *self._watch(), *job]}
+        ways = self._beside_pytorch(self._step_job(ranks, step, batch))
+        del ways["DETAIL"], ways["Flight Recorder"]
         return compare(ways, ranks, self.rounds, self.turns, self.folder)
 
     def trainer_images_per_second(self, batch: int, steps: int) -> dict[str, str]:

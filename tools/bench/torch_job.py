@@ -105,8 +105,13 @@ STEPS = {"logging": _logging_step, "ddp": _ddp_transformer, "fsdp": _fsdp_transf
 def _add_empty_kernel(library: Any) -> None:
     """The least that a hook on the dispatcher can cost."""
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
-    redispatch = torch.ops.c10d.allreduce_.default.redispatch
-    library.impl("allreduce_", lambda keys, *args: redispatch(keys & below, *args), "BackendSelect", with_keyset=True)
+
+    def pass_on(name: str) -> None:
+        forward = getattr(torch.ops.c10d, name).default._handle.redispatch_boxed
+        library.impl(name, lambda keys, *args: forward(keys & below, *args), "BackendSelect", with_keyset=True)
+
+    for name in ("allreduce_", "_allgather_base_", "_reduce_scatter_base_"):
+        pass_on(name)
 
 
 def _time_us(work: Callable[[], None], device: torch.device) -> float:
@@ -130,7 +135,7 @@ def _rank(rank: int, options: argparse.Namespace, folder: str, turns: int, figur
     # Under DETAIL, these crash some builds of PyTorch.
     dist.Logger.set_construction_data_and_log = dist.Logger.set_runtime_stats_and_log = lambda *_: None
     work = STEPS[options.step](device, options.batch) if options.step else _calls(device)
-    repeats, calls = (2, 1) if options.step else (10, KEYS)
+    repeats, calls = (2, 1) if options.step else (50, KEYS)
     while os.read(turns, 1):
         # The first is left out, since the ranks wake at different times.
         times = [_time_us(work, device) for _ in range(repeats)][1:]

@@ -129,7 +129,7 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   PyObject* training = "training"_link;
   call.site = backward && !route.has_user_frame() ? ToUnsigned(Get(training, "backward_site"_name))
                                                   : route.site();
-  if (backward && Find("autograd_threads"_link, Call("thread_id"_link)) == nullptr) {
+  if (backward && Find("autograd_threads"_link, Unsigned(PyThread_get_thread_ident())) == nullptr) {
     CallHook("note_autograd_thread"_link);
   }
   NoteHandledException();
@@ -177,8 +177,7 @@ void AwaitAtGate(const Recorded& call) {
   if (call.wait.member == 0 || recorder::IsTransfer(call.wait.operation)) return;
   // A background thread's peers may come much later, so the next update does not wait for its
   // calls.
-  const bool own =
-      ToUnsigned(Call("thread_id"_link)) == ToUnsigned(Get("training"_link, "thread"_name));
+  const bool own = PyThread_get_thread_ident() == ToUnsigned(Get("training"_link, "thread"_name));
   if ((own || InBackward()) &&
       call.wait.sequence > ToUnsigned(Get(call.communicator, "awaited"_name))) {
     Set(call.communicator, "awaited"_name, Unsigned(call.wait.sequence));

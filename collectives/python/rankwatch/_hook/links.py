@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections import OrderedDict
-from threading import get_ident as thread_id
 
 import torch
 from torch import Tensor, strided
