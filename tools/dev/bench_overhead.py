@@ -15,10 +15,11 @@ from tools.dev.bench_runs import PREFIX, megabytes, run, watch
 from tools.dev.environments import ROOT, environment
 
 ROUNDS = 5
+STEP_ROUNDS = 3
 
 
-def _costs(folder: Path, turns: int) -> Costs:
-    return Costs(PREFIX, str(environment("torch") / "bin/python"), "cpu", folder, ROUNDS, turns)
+def _costs(folder: Path, turns: int, rounds: int = ROUNDS) -> Costs:
+    return Costs(PREFIX, str(environment("torch") / "bin/python"), "cpu", folder, rounds, turns)
 
 
 def _show(title: str, figures: dict[str, str]) -> None:
@@ -34,12 +35,13 @@ def hook(folder: Path) -> None:
 
 def step(folder: Path) -> None:
     for ranks in (1, 2):
-        _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 60).ddp_step_us(ranks))
+        _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 40, STEP_ROUNDS).ddp_step_us(ranks))
 
 
 def large_steps(folder: Path) -> None:
-    for kind, ranks in (("ddp", 1), ("fsdp", 2), ("tensor", 1)):
-        _show(f"microseconds per step: {kind}, ranks: {ranks}", _costs(folder, 15).large_step_us(ranks, kind))
+    for kind, ranks, turns in (("ddp", 1, 30), ("tensor", 1, 15), ("fsdp", 2, 9)):
+        figures = _costs(folder, turns, STEP_ROUNDS).large_step_us(ranks, kind)
+        _show(f"microseconds per step: {kind}, ranks: {ranks}", figures)
 
 
 def run_ahead(folder: Path) -> None:
