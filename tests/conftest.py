@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 import subprocess
 
 import pytest
@@ -8,6 +9,11 @@ from tests.harness import PREFIX, ROOT, Shell
 from tools.dev import simulated_gpu
 from tools.dev.bazel import TRIPLE, include_folders
 from tools.dev.environments import environment
+
+# A run in the background or under nohup inherits these as ignored, and would pass that on to its jobs.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+for number in (signal.SIGQUIT, signal.SIGHUP):
+    signal.signal(number, signal.SIG_DFL)
 
 
 @pytest.fixture

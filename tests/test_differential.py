@@ -1,6 +1,7 @@
 """Each program runs bare and watched, and must leave the same output, status, files and processes."""
 
 import os
+import re
 import shutil
 import signal
 import sys
@@ -11,6 +12,7 @@ from tests.harness import ROOT, Shell, wait_until
 
 CORRECT = ROOT / "tests/jobs/correct.py"
 FINDING_STARTS = ("error: ", "warning: ", "fix: ", " ")
+TIME_AND_PROCESS = re.compile(r"[\d-]{10} [\d:]{8} \d+:\d+")  # In the profiler's log.
 
 
 class Twins:
@@ -37,7 +39,7 @@ class Twins:
             paths = [path for path in shell.folder.iterdir() if path.is_file() and path not in job.logs]
             said = [line for line in result.stderr.splitlines() if line and not line.startswith("rankwatch: ")]
             # Findings and tracebacks have lines of their own, and the rest is the job's.
-            said = sorted(line for line in said if not line.startswith(FINDING_STARTS))
+            said = sorted(TIME_AND_PROCESS.sub("", line) for line in said if not line.startswith(FINDING_STARTS))
             files = {path.name: path.read_bytes() for path in paths}
             seen.append((result.status, sorted(result.stdout.splitlines()), said, files, left))
         assert seen[1] == seen[0], result.stderr
