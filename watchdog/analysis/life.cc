@@ -43,6 +43,7 @@ void Life::Progress(absl::Time now) {
   last_progress = now;
   if (gone()) return;
   raised.reset();
+  if (failed_wait) forgotten_wait = failed_wait;
   failed_wait.reset();
 }
 
@@ -55,6 +56,8 @@ void Life::Add(const proto::Waits& current, absl::Time now) {
 
 void Life::Add(const proto::Wait& failed, absl::Time when) {
   ever_failed = true;
+  // An abort ends the host's wait, and its next call fails because of that abort.
+  if (!failed_wait && when - failed_at < kShortestTimeout) failed_wait = forgotten_wait;
   if (failed_wait) return;
   failed_wait = {failed, Since(failed, waits, when)};
   failed_at = when;

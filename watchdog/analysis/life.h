@@ -48,6 +48,8 @@ struct Life {
   // Forgotten when the process makes another call, as is `raised` unless it was uncaught.
   std::optional<StandingWait> failed_wait;
   absl::Time failed_at;
+  // The last one that was forgotten. It stands again if the next call fails at once.
+  std::optional<StandingWait> forgotten_wait;
 
   std::optional<proto::Raised> raised;
   std::optional<proto::Exit> exit;
