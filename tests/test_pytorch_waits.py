@@ -18,9 +18,11 @@ def test_exception_is_the_cause_and_the_peers_errors_are_not(shell, any_python):
 
 def test_rank_that_dies_is_shown_with_what_set_its_step_apart(shell, python):
     result = shell.watch(python, JOB, "dies_of_an_empty_batch")
-    assert result.error("RANK_EXITED", [1])["explanation"] == [
-        """Rank 1's batch at step 3 had no ground truth: batch["boxes"] has shape [0, 4].""",
-        "Rank 1's samples at step 3: img_path 1/3.jpg.",
+    finding = result.error("RANK_EXITED", [1])
+    assert finding["summary"] == "rank 1 was killed by SIGABRT at step 3"
+    assert finding["explanation"] == [
+        """Rank 1's batch had no ground truth: batch["boxes"] has shape [0, 4].""",
+        "Rank 1's samples: img_path 1/3.jpg.",
     ]
 
 

@@ -58,6 +58,15 @@ Manner MannerOf(const Life& life) {
 
 bool EndedWell(const Life& life) { return life.gone() && HowItEnded(life) == End::kWell; }
 
+void ShowFailedStep(const std::set<Participant>& causes, const JobContext& job, Finding& finding) {
+  std::set<int64_t> steps;
+  for (const Participant who : causes) {
+    const int64_t step = job.processes.LatestStep(who.process);
+    if (step >= 0 && !EndedWell(job.life(who.process))) steps.insert(step);
+  }
+  if (!steps.empty()) finding.set_step(*steps.begin());
+}
+
 void ShowLastNotes(const std::set<Participant>& causes, const JobContext& job, Finding& finding) {
   // Two peers are enough to tell what is usual.
   std::vector<std::vector<proto::Note>> of_peers;

@@ -37,6 +37,11 @@ Manner MannerOf(const Life& life);
 void ShowExits(const std::set<Participant>& ranks, const std::set<Participant>& causes,
                const JobContext& job, proto::Finding& finding);
 
+// Gives the finding the earliest step in which one of the `causes` failed, if any was in a step.
+// Whether a peer had come to wait by then is a matter of chance.
+void ShowFailedStep(const std::set<Participant>& causes, const JobContext& job,
+                    proto::Finding& finding);
+
 // Adds what was unusual about the last steps of the `causes`, of which there is at least one.
 void ShowLastNotes(const std::set<Participant>& causes, const JobContext& job,
                    proto::Finding& finding);

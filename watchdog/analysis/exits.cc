@@ -309,6 +309,7 @@ bool Exits::Tick(const WaitGraph& graph, const WaitGraph& unanswered, absl::Time
       ShowLastNotes(causes, job_, finding);
     }
     waiting.empty() ? last_waits.Show(gave_up, finding) : graph.Show(waiting, finding);
+    ShowFailedStep(causes, job_, finding);
   }
 
   std::set<Participant> shown = causes;

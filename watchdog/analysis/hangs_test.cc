@@ -117,6 +117,20 @@ TEST(RankExited, StopsTheJobOnlyOncePeersHaveWaited) {
   EXPECT_THAT(job.Findings(), OneFinding(Blames(1), Property(&Finding::leaves_job_running, false)));
 }
 
+TEST(RankExited, GivesTheDeadRanksStepWhetherOrNotAPeerWaits) {
+  FakeJob job(2);
+  proto::Event step;
+  step.mutable_mark()->set_kind(proto::Mark::STEP);
+  step.mutable_mark()->set_step(3);
+  job.Rank(1).Send(step).Send(KilledBy(SIGABRT));
+  job.Run(Seconds(1));
+  EXPECT_THAT(job.Findings(), OneFinding(Blames(1), Property(&Finding::step, 3)));
+  job.Rank(0).AllReduce().Block();
+  job.Run(Seconds(6));
+  EXPECT_THAT(job.Findings(), OneFinding(Property(&Finding::leaves_job_running, false),
+                                         Property(&Finding::step, 3)));
+}
+
 TEST(RankExited, RanksThatAreAllTerminatedAreNoFinding) {
   FakeJob job(3);
   job.Rank(0).AllReduce().Block();

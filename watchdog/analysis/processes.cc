@@ -142,6 +142,11 @@ std::map<int, Participant> Processes::GuessRanks(
 
 void Processes::StartStep(uint64_t process, int64_t step) { processes_[process].step = step; }
 
+int64_t Processes::LatestStep(uint64_t id) const {
+  const auto process = processes_.find(id);
+  return process == processes_.end() ? -1 : process->second.step;
+}
+
 std::vector<proto::Note> Processes::LastNotes(Participant who) const {
   std::vector<proto::Note> notes;
   if (const auto entry = processes_.find(who.process); entry != processes_.end()) {

@@ -74,6 +74,9 @@ class Processes {
   std::vector<proto::Note> Notes(Participant who, uint32_t thread, int64_t first,
                                  int64_t last) const;
 
+  // The step that the process started last, or -1.
+  int64_t LatestStep(uint64_t process) const;
+
   // Of the process's latest step and the one before it.
   std::vector<proto::Note> LastNotes(Participant who) const;
 
