@@ -77,7 +77,7 @@ each_backend = python_fixture("torch", "nccl-2.16")
 # Both ends of the releases in which a kernel can pass its call on, and of those before.
 dispatcher_python = python_fixture("torch-2.4", "nccl-2.16")
 old_python = python_fixture("torch-1.13", "torch-2.1")
-any_python = python_fixture("torch", "torch-2.1", "torch-1.13", "nccl-2.16")
+any_python = python_fixture("torch", "torch-2.4", "torch-2.1", "torch-1.13", "nccl-2.16")
 gpu_python = python_fixture("nccl-2.16")
 # PyTorch's rewritten NCCL backend, and the one before it.
 each_gpu_python = python_fixture("nccl-2.16", "nccl-2.13")

@@ -12,6 +12,7 @@ namespace {
 
 // Each is a calls.Place. One whose communicator has left is looked up again.
 constinit Cache<512> places;
+constinit Cache<4096> bucket_names;
 
 struct Place {
   Ref communicator;
@@ -24,7 +25,7 @@ struct Place {
 Place FindPlace(PyObject* group, PyObject* tensor, PyObject* frame) {
   const Ref device = tensor == Py_None ? Share(Py_None) : Get(tensor, "device"_name);
   if (Failed()) return {};
-  const uint64_t key = Fold(Fold(0, Address(group)), PyObject_Hash(device));
+  const uint64_t key = Fold(Fold(0, Address(group)), Hash(device));
   const auto member = [](PyObject* found) { return ToNumber(Get(Item(found, 0), "member"_name)); };
   Ref found = places.Find(key);
   journal::MemberId id = found != nullptr ? member(found) : 0;
@@ -39,14 +40,23 @@ Place FindPlace(PyObject* group, PyObject* tensor, PyObject* frame) {
 
 uint8_t ReductionOf(const Invocation& invocation) {
   Ref number;
-  if (invocation.options != nullptr) {
-    const Ref op = Get(Get(invocation.options, "reduceOp"_name), "op"_name);
-    number = Get(op, "value"_name);
-  } else {
+  if (invocation.options != nullptr && IsTrue("HASHED_REDUCTIONS"_link)) {
+    number = Number(Hash(Get(invocation.options, "reduceOp"_name)));
+  } else if (IsTrue("BOXED_REDUCTIONS"_link)) {
     number = CallMethod(Item(invocation.args, invocation.op.reduce_op), "op"_name);
   }
-  PyObject* known = Find("REDUCTIONS"_link, number);
+  PyObject* known = number != nullptr ? Find("REDUCTIONS"_link, number) : nullptr;
   return known != nullptr ? ToNumber(known) : int64_t{recorder::kAnyReduction};
+}
+
+// Returns a recorder.DefinedKeys. Beside its buckets, DDP reduces a map of the parameters in use.
+Ref NameBucket(uint8_t data_type) {
+  const int64_t sent = ToNumber(Get("training"_link, "buckets"_name));
+  Set("training"_link, "buckets"_name, Number(sent + 1));
+  const int64_t number = data_type == recorder::kI32 ? -1 : sent;
+  const Ref known = bucket_names.Find(number);
+  return known != nullptr ? known
+                          : bucket_names.Keep(number, CallHook("name_bucket"_link, Number(number)));
 }
 
 bool Capturing(const Place& place) {
@@ -119,10 +129,7 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   const std::span by_peer = signature.by_peer();
   // PyTorch is about to refuse it.
   if (!by_peer.empty() && std::ssize(by_peer) != 2 * place.ranks) return;
-  if (invocation.op.reduce_op >= 0) {
-    const bool readable = invocation.options != nullptr || IsTrue("BOXED_REDUCTIONS"_link);
-    call.reduction = readable ? ReductionOf(invocation) : uint8_t{recorder::kAnyReduction};
-  }
+  if (invocation.op.reduce_op >= 0) call.reduction = ReductionOf(invocation);
 
   const Route route(frame);
   const bool backward = InBackward();
@@ -139,7 +146,7 @@ void Record(const Invocation& invocation, Recorded& recorded) {
                       !invocation.from_python && IsTrue(Get(training, "uses_ddp"_name));
   const Ref keys = labelled   ? CallHook("take_label"_link, Boolean(transfer))
                    : transfer ? Share("NO_KEYS"_link)
-                   : bucket   ? CallHook("name_bucket"_link, Number(call.data_type))
+                   : bucket   ? NameBucket(call.data_type)
                               : route.ReadKeys(call.reduction != recorder::kNoReduction);
   SetKeys(call, keys);
   if (!labelled && call.key != 0 && call.key_origin != recorder::kDescriptive &&
@@ -173,17 +180,23 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   Forgive("the search for NaN"_name);
 }
 
-void AwaitAtGate(const Recorded& call) {
-  if (call.wait.member == 0 || recorder::IsTransfer(call.wait.operation)) return;
+void AwaitAtGate(Recorded& call) {
+  if (call.wait.member == 0 || call.wait.at_gate || recorder::IsTransfer(call.wait.operation))
+    return;
   // A background thread's peers may come much later, so the next update does not wait for its
   // calls.
-  const bool own = PyThread_get_thread_ident() == ToUnsigned(Get("training"_link, "thread"_name));
-  if ((own || InBackward()) &&
+  call.wait.at_gate =
+      PyThread_get_thread_ident() == ToUnsigned(Get("training"_link, "thread"_name)) ||
+      InBackward();
+  if (call.wait.at_gate &&
       call.wait.sequence > ToUnsigned(Get(call.communicator, "awaited"_name))) {
     Set(call.communicator, "awaited"_name, Unsigned(call.wait.sequence));
   }
 }
 
-void ForgetCommunicators() { places.Clear(); }
+void ForgetCommunicators() {
+  places.Clear();
+  bucket_names.Clear();
+}
 
 }  // namespace rankwatch::python

@@ -20,6 +20,7 @@ struct Waitable {
   int32_t peer;
   int32_t tag;
   uint8_t operation;
+  bool at_gate;  // The next update waits for it already.
 
   Ref ToPython() const;  // The fields of a recorder.Wait.
 };
@@ -42,7 +43,7 @@ struct Invocation {
 void Record(const Invocation& invocation, Recorded& recorded);
 
 // Makes the next update wait for the call's verdict, if this is the training loop's thread.
-void AwaitAtGate(const Recorded& call);
+void AwaitAtGate(Recorded& call);
 
 bool InBackward();
 void ForgetCommunicators();

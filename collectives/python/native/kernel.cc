@@ -18,6 +18,7 @@ struct Kernel {
   PyObject* forward;
   PyObject* below;
   PyObject* unbox;
+  PyObject* last_keys;  // A pair: the last set of dispatch keys, and those of them in `below`.
 };
 
 // A call of a ProcessGroup's method from Python. The dispatcher shows its group, options and Work
@@ -35,7 +36,7 @@ constinit thread_local MethodCall* method_call = nullptr;
 // hold the Work would keep its tensors alive.
 constinit PyObject* works = nullptr;
 
-void AfterWait(const Recorded& call) {
+void AfterWait(Recorded& call) {
   AwaitAtGate(call);
   if (Get("steps"_link, "with_closure"_name) != Py_None) CallHook("after_wait"_link);
 }
@@ -65,10 +66,20 @@ void Before(const Kernel& kernel, PyObject* args, const MethodCall* method, Reco
   }
 }
 
-PyObject* Forward(const Kernel& kernel, PyObject* args, PyObject* kwargs) {
+// To make a set of keys costs more than to compare two, and most calls come with the same.
+Ref KeysBelow(Kernel& kernel, PyObject* keys) {
+  Ref last = Share(kernel.last_keys);
+  if (last == nullptr || PyObject_RichCompareBool(keys, Item(last, 0), Py_EQ) == 0) {
+    last = Tuple(keys, Ref(PyNumber_And(keys, kernel.below)));
+    const Ref replaced(std::exchange(kernel.last_keys, Share(last).release()));
+  }
+  return Share(Item(last, 1));
+}
+
+PyObject* Forward(Kernel& kernel, PyObject* args, PyObject* kwargs) {
   if (kernel.below == Py_None) return PyObject_Call(kernel.forward, args, kwargs);
   const Py_ssize_t size = Size(args);
-  Ref keyset(PyNumber_And(Item(args, 0), kernel.below));
+  Ref keyset = KeysBelow(kernel, Item(args, 0));
   const Ref forwarded(Failed() ? nullptr : PyTuple_New(size));
   if (Failed()) return nullptr;
   PyTuple_SetItem(forwarded, 0, keyset.release());
@@ -85,7 +96,7 @@ void Abandon(const Recorded& call, bool raised_to_job) {
 }
 
 PyObject* RunKernel(PyObject* self, PyObject* args, PyObject* kwargs) {
-  const Kernel& kernel = *static_cast<Kernel*>(PyCapsule_GetPointer(self, nullptr));
+  Kernel& kernel = *static_cast<Kernel*>(PyCapsule_GetPointer(self, nullptr));
   hermetic_mode.Leave();
   // A dispatch mode or a subclass that comes in between may make other calls than it was given.
   MethodCall* outer = method_call;
@@ -157,7 +168,7 @@ PyObject* RunGroupMethod(PyObject* original, PyObject* args, PyObject* kwargs) {
 }
 
 PyObject* RunWait(PyObject* original, PyObject* args, PyObject* kwargs) {
-  const Recorded call = Size(args) > 0 ? TakeExpected(Item(args, 0)) : Recorded();
+  Recorded call = Size(args) > 0 ? TakeExpected(Item(args, 0)) : Recorded();
   if (!Forgive("a wait"_name)) return nullptr;
   const Waitable& wait = call.wait;
   if (wait.member == 0) return PyObject_Call(original, args, kwargs);

@@ -104,6 +104,7 @@ inline int64_t ToNumber(PyObject* number) { return Failed() ? 0 : PyLong_AsLongL
 inline uint64_t ToUnsigned(PyObject* number) {
   return Failed() ? 0 : PyLong_AsUnsignedLongLongMask(number);
 }
+inline Py_hash_t Hash(PyObject* value) { return Failed() ? 0 : PyObject_Hash(value); }
 inline bool IsTrue(PyObject* value) { return !Failed() && PyObject_IsTrue(value) > 0; }
 
 // Of a list or a tuple. The item is borrowed.

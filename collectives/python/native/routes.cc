@@ -32,8 +32,9 @@ bool FoldKeys(uint64_t& key, PyObject* value) {
   if (value == nullptr) return false;
   bool plain = true;
   int64_t count = 0;
+  const int64_t most = ToNumber("MAX_KEYS"_link);
   const auto fold = [&](PyObject* text, PyObject*) {
-    return plain = ++count <= ToNumber("MAX_KEYS"_link) && FoldText(key, text);
+    return plain = ++count <= most && FoldText(key, text);
   };
   if (PyList_CheckExact(value) || PyTuple_CheckExact(value)) {
     for (Py_ssize_t i = 0; plain && i < Size(value); ++i) fold(Item(value, i), nullptr);

@@ -13,7 +13,7 @@ from rankwatch import _labels
 from rankwatch._hook import exits, groups, nccl, peek, recorder
 from rankwatch._hook.groups import Communicator
 from rankwatch._hook.guard import backward_thread, never_compiled, not_watched
-from rankwatch._hook.recorder import DataType, DefinedKeys, Keys, NoteKind, Operation, Origin, Wait
+from rankwatch._hook.recorder import DefinedKeys, Keys, NoteKind, Operation, Origin, Wait
 
 MAX_TAGGED_CHANNELS = 65536
 
@@ -27,11 +27,6 @@ class Training:
         self.uses_ddp = False
         self.buckets = 0  # Sent in this backward pass.
         self.last_bucket: Wait | None = None
-
-    def name_bucket(self, data_type: int) -> DefinedKeys:
-        number = -1 if data_type == DataType.I32 else self.buckets
-        self.buckets += 1
-        return recorder.define_keys(Keys("DDP used parameters" if number < 0 else f"DDP gradient bucket {number}"))
 
     def sent_bucket(self, wait: tuple[int, ...]) -> None:
         """On the host, DDP waits in a C++ callback at the end of the backward pass. One queued now runs before it."""
@@ -74,6 +69,10 @@ def find_place(process_group: Any, device: Any, caller: FrameType | None) -> Pla
         communicator.on_first_call()
         communicator.on_first_call = None
     return Place(communicator, communicator.size, kind == "cpu", -1 if gpu is None else gpu, communicator.nccl)
+
+
+def name_bucket(number: int) -> DefinedKeys:
+    return recorder.define_keys(Keys("DDP used parameters" if number < 0 else f"DDP gradient bucket {number}"))
 
 
 def take_label(of_transfer: bool) -> DefinedKeys:

@@ -78,9 +78,10 @@ def forwarder(overload: Any) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
         tensor = next(_tensors(args), None)
         key = general if tensor is None else (torch._C._dispatch_keys(tensor) & BELOW).highestPriorityTypeId()
-        if not has_kernel(key) and not has_kernel(general):
+        found = next(filter(has_kernel, (key, general)), None)
+        if found is None:
             raise NotImplementedError(f"Could not run '{name}' with arguments from the '{key.name}' backend.")
-        return overload._op_dk(key if has_kernel(key) else general, *args)
+        return overload._op_dk(found, *args)
 
     @never_compiled
     def forward(*args: Any) -> Any:

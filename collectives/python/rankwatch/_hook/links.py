@@ -26,11 +26,12 @@ HOLD_EACH_CALL = os.environ.get("RANKWATCH_GATE") == "op"
 NO_KEYS = define_keys(Keys())
 DATA_TYPES = operators.data_types()
 REDUCTIONS = operators.reductions()
+HASHED_REDUCTIONS = operators.hashes_show_reductions()
 BOXED_REDUCTIONS = operators.boxes_show_reductions()
 
 steps = _steps.current
 after_wait = steps.after_wait
-name_bucket, sent_bucket = calls.training.name_bucket, calls.training.sent_bucket
+name_bucket, sent_bucket = calls.name_bucket, calls.training.sent_bucket
 numel = Tensor.numel
 
 # These skip the Python of their public forms. A build without CUDA has none of them.

@@ -114,6 +114,13 @@ def reductions() -> dict[int, int]:
     }
 
 
+def hashes_show_reductions() -> bool:
+    """Whether a ReduceOp's hash is the value of its RedOpType, which is slower to read."""
+    kind = torch.distributed.ReduceOp
+    plain = (value for name, value in kind.RedOpType.__members__.items() if name != "PREMUL_SUM")
+    return all(hash(kind(value)) == int(value) for value in plain)
+
+
 def boxes_show_reductions() -> bool:
     """Whether Python can read the ReduceOp that the dispatcher gives it."""
     return "op" in torch.classes.c10d.ReduceOp()._method_names()
