@@ -10,6 +10,7 @@ import sys
 import pytest
 
 from tests.harness import ROOT, STOPPED
+from tools.dev import bazel
 from tools.dev.environments import pypi_environment
 
 README = (ROOT / "README.md").read_text()
@@ -37,7 +38,9 @@ def test_readme_commands_work_in_order_and_give_its_report(shell):
 
     venv = shell.folder / "venv"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    built = bazel.program("tools/cli", "rankwatch")
     subprocess.run(install, cwd=ROOT, env={**os.environ, "PATH": f"{venv / 'bin'}:{os.environ['PATH']}"}, check=True)
+    assert os.path.exists(built), "the checkout's own build is left alone"
     shell.env.update(PATH=f"{venv / 'bin'}:{pypi_environment() / 'bin'}:/usr/bin:/bin", GLOO_SOCKET_IFNAME="lo")
     (shell.folder / "examples").symlink_to(ROOT / "examples")
 

@@ -39,9 +39,12 @@ def run(command: str, *args: str, capture: bool = False) -> subprocess.Completed
     }
     # Bazel unpacks helpers here, and they find their libraries by a path relative to it.
     outputs = prefix / "share" / "bazel"
+    startup = [f"--output_user_root={outputs}"]
+    if base := os.environ.get("RANKWATCH_BAZEL_OUTPUT_BASE"):
+        startup.append(f"--output_base={base}")
     flags = [] if command in ("shutdown", "version", "help") else [f"--disk_cache={CACHE / 'bazel-cache'}"]
     return subprocess.run(
-        [prefix / "bin" / "bazel-real", f"--output_user_root={outputs}", command, *flags, *args],
+        [prefix / "bin" / "bazel-real", *startup, command, *flags, *args],
         cwd=ROOT,
         env={**os.environ, **toolchain},
         stdout=subprocess.PIPE if capture else None,

@@ -57,13 +57,7 @@ def _files(*patterns: str) -> list[str]:
 
 
 def _clang_tidy(program: Path, scratch: str) -> bool:
-    # A copy, since tests that run meanwhile may clean Bazel's outputs.
-    built, generated = bazel.build(*GENERATED), Path(scratch, "generated")
-    for header in [*built.rglob("*.h"), *built.rglob("*.inc")]:
-        if not header.is_symlink():
-            copy = generated / header.relative_to(built)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(header.read_bytes())
+    generated = bazel.build(*GENERATED)
     public = Path(scratch, "rankwatch")
     public.mkdir()
     for header in public_headers():
