@@ -44,7 +44,7 @@ enum class GateState : uint32_t {
 };
 
 // `sequence` is stored first, then `member` with release order.
-struct VerifiedMark {
+struct VerifiedCall {
   std::atomic<MemberId> member;
   std::atomic<uint64_t> sequence;
 };
@@ -118,18 +118,18 @@ struct Header {
   std::atomic<uint64_t> dropped;
   std::atomic<int32_t> exit_status;  // Plus one, once exit() has been called.
   WaitSlot waits[kWaitSlots];
-  // By slot: the mark that a gate last needed. It is stored before the gate rings the bell.
+  // By slot: the call that a gate last needed. It is stored before the gate rings the bell.
   std::atomic<uint64_t> awaited[kMaxMembers];
 
   // Written by the agent.
   alignas(64) std::atomic<uint64_t> tail;  // Release, after zeroing.
   std::atomic<GateState> gate_state;
-  // A futex, advanced after a change to the state or the marks. The process advances it too, to
+  // A futex, advanced after a change to the state or to `verified`. The process advances it too, to
   // wake a thread of its own.
   std::atomic<uint32_t> gate_epoch;
   std::atomic<uint32_t> agent_beats;  // Advanced several times a second while the agent runs.
   std::atomic<bool> speaks;           // This is the process that says so if the agent dies.
-  VerifiedMark verified[kMaxMembers];
+  VerifiedCall verified[kMaxMembers];
 
   // The stacks of Python's threads, as JSON in the form of `py-spy dump --json`.
   Question python_question;
@@ -251,6 +251,10 @@ struct Mark {
 };
 
 // Followed by the text.
+// By kind, the text is several fields with zero bytes between them:
+//   EMPTY_INPUT                        the name, then each size of its shape
+//   UNUSED_PARAMETERS, FEWER_OUTPUTS   how many names are left out, then the names
+//   SAMPLES                            a name and its value, in turn
 struct Note {
   uint64_t time_ns;
   int64_t step;

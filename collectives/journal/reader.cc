@@ -67,15 +67,15 @@ void Reader::Release() {
 }
 
 void Reader::SetVerified(MemberId member, uint64_t sequence) {
-  VerifiedMark& mark = header_->verified[SlotOf(member)];
-  mark.sequence = sequence;
-  mark.member.store(member, std::memory_order_release);
+  VerifiedCall& call = header_->verified[SlotOf(member)];
+  call.sequence = sequence;
+  call.member.store(member, std::memory_order_release);
 }
 
 uint64_t Reader::Awaited(MemberId member) const {
-  const VerifiedMark& mark = header_->verified[SlotOf(member)];
+  const VerifiedCall& call = header_->verified[SlotOf(member)];
   const uint64_t awaited = header_->awaited[SlotOf(member)];
-  return mark.member == member && mark.sequence >= awaited ? 0 : awaited;
+  return call.member == member && call.sequence >= awaited ? 0 : awaited;
 }
 
 void Reader::WakeGate() { AdvanceAndWake(header_->gate_epoch); }

@@ -35,7 +35,7 @@ class Reader {
 
   // These take effect at the latest with the next WakeGate.
   void SetVerified(MemberId member, uint64_t sequence);
-  // The mark that a gate is waiting for, or zero.
+  // The call that a gate is waiting for, or zero.
   uint64_t Awaited(MemberId member) const;
   void SetGateState(GateState state) { header_->gate_state = state; }
   void WakeGate();

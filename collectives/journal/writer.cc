@@ -65,8 +65,8 @@ void Writer::Copy(uint64_t offset, std::string_view bytes) {
 }
 
 uint64_t Writer::Verified(MemberId member) const {
-  const VerifiedMark& mark = header_->verified[SlotOf(member)];
-  return mark.member.load(std::memory_order_acquire) == member ? mark.sequence.load() : 0;
+  const VerifiedCall& call = header_->verified[SlotOf(member)];
+  return call.member.load(std::memory_order_acquire) == member ? call.sequence.load() : 0;
 }
 
 void Writer::WaitForGate(uint32_t epoch, int64_t timeout_ns) const {

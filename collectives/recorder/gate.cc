@@ -23,11 +23,11 @@ bool Hold(Session& session, int64_t timeout_ns) {
   for (VerdictWait wait(session, timeout_ns); true;) {
     const uint32_t epoch = header.gate_epoch;
     bool verified = true;
-    ForEachNeededMark(session, ThreadState::Get().id(), [&](const NeededMark& mark) {
-      header.awaited[journal::SlotOf(mark.member)] = mark.sequence;
+    ForEachNeededCall(session, ThreadState::Get().id(), [&](const NeededCall& call) {
+      header.awaited[journal::SlotOf(call.member)] = call.sequence;
       verified = false;
     });
-    // The agent closes the gate before it moves any mark that came with the proof.
+    // The agent closes the gate before it verifies any call that came with the proof.
     if (verified && header.gate_state != GateState::kClosed) return true;
     if (!wait.Sleep(epoch, /*news=*/false)) return false;
   }
@@ -35,7 +35,7 @@ bool Hold(Session& session, int64_t timeout_ns) {
 
 }  // namespace
 
-bool NeededMark::Verified(const Session& session) const {
+bool NeededCall::Verified(const Session& session) const {
   return session.members[journal::SlotOf(member)].id != member ||
          sequence <= session.journal.Verified(member);
 }

@@ -13,7 +13,7 @@ namespace rankwatch::recorder {
 inline constexpr int64_t kGateTimeoutNs = 10'000'000'000;
 
 // A collective that a gate needs verified.
-struct NeededMark {
+struct NeededCall {
   MemberId member;
   uint64_t sequence;
 
@@ -21,14 +21,14 @@ struct NeededMark {
   bool Verified(const Session& session) const;
 };
 
-// Calls `visit` with each mark that the thread's gate still needs.
+// Calls `visit` with each call that the thread's gate still needs.
 template <typename Visit>
-void ForEachNeededMark(const Session& session, uint32_t thread, Visit visit) {
+void ForEachNeededCall(const Session& session, uint32_t thread, Visit visit) {
   const uint32_t slots = session.member_slots_used;
   for (uint32_t slot = 0; slot < slots; ++slot) {
     const Member& member = session.members[slot];
-    const NeededMark mark = {member.id, member.awaited};
-    if (mark.member != 0 && member.waiter == thread && !mark.Verified(session)) visit(mark);
+    const NeededCall call = {member.id, member.awaited};
+    if (call.member != 0 && member.waiter == thread && !call.Verified(session)) visit(call);
   }
 }
 
@@ -39,7 +39,7 @@ class VerdictWait {
   VerdictWait(Session& session, int64_t timeout_ns) : session_(session), timeout_ns_(timeout_ns) {}
 
   // Sleeps for a while, or until the gate's epoch is no longer `epoch`. Returns false if no verdict
-  // is to be expected. With `news`, other marks are needed than before.
+  // is to be expected. With `news`, other calls are needed than before.
   bool Sleep(uint32_t epoch, bool news);
 
  private:

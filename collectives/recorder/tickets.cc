@@ -25,10 +25,10 @@ std::optional<Tickets::Ticket> Tickets::Issue(Session& session, bool update) {
     entry.thread = ThreadState::Get().id();
     entry.step = ThreadState::Get().step();
     entry.count = 0;
-    ForEachNeededMark(session, entry.thread, [&](const NeededMark& mark) {
-      if (entry.count++ < kMaxMarks) entry.marks[entry.count - 1] = mark;
+    ForEachNeededCall(session, entry.thread, [&](const NeededCall& call) {
+      if (entry.count++ < kMaxCalls) entry.calls[entry.count - 1] = call;
     });
-    if (entry.count == 0 || entry.count > kMaxMarks) {
+    if (entry.count == 0 || entry.count > kMaxCalls) {
       entry.state = State::kFree;
       return std::nullopt;
     }
@@ -50,8 +50,8 @@ void Tickets::Serve(Session& session, int64_t timeout_ns) {
       const Entry& entry = entries_[index];
       if (entry.state != State::kIssued) continue;
       const bool verified =
-          std::all_of(entry.marks, entry.marks + entry.count,
-                      [&](const NeededMark& mark) { return mark.Verified(session); }) &&
+          std::all_of(entry.calls, entry.calls + entry.count,
+                      [&](const NeededCall& call) { return call.Verified(session); }) &&
           header.gate_state != GateState::kClosed;
       if (verified || !hopeful) {
         Release(session, index, verified);
@@ -78,12 +78,12 @@ bool Tickets::ShowNeededMarks(Session& session) const {
   bool changed = false;
   for (const Entry& entry : entries_) {
     if (entry.state != State::kIssued) continue;
-    for (const NeededMark& mark : std::span(entry.marks, entry.count)) {
-      std::atomic<uint64_t>& shown = session.journal.header().awaited[journal::SlotOf(mark.member)];
-      const NeededMark before = {mark.member, shown};
-      if (!mark.Verified(session) &&
-          (before.Verified(session) || mark.sequence < before.sequence)) {
-        shown = mark.sequence;
+    for (const NeededCall& call : std::span(entry.calls, entry.count)) {
+      std::atomic<uint64_t>& shown = session.journal.header().awaited[journal::SlotOf(call.member)];
+      const NeededCall before = {call.member, shown};
+      if (!call.Verified(session) &&
+          (before.Verified(session) || call.sequence < before.sequence)) {
+        shown = call.sequence;
         changed = true;
       }
     }

@@ -14,7 +14,7 @@ namespace rankwatch::recorder {
 class Tickets {
  public:
   static constexpr uint32_t kCount = 256;
-  static constexpr uint32_t kMaxMarks = 16;
+  static constexpr uint32_t kMaxCalls = 16;
 
   // The holder may go on once word `index` has reached `value`.
   struct Ticket {
@@ -30,7 +30,7 @@ class Tickets {
   // the job is being stopped, or there is no room.
   std::optional<Ticket> Issue(Session& session, bool update);
 
-  // Advances each ticket's word when its marks are verified or the gate gives up. Returns when none
+  // Advances each ticket's word when its calls are verified or the gate gives up. Returns when none
   // is left. One thread calls it, again whenever the gate's epoch has moved.
   void Serve(Session& session, int64_t timeout_ns = kGateTimeoutNs);
 
@@ -46,12 +46,12 @@ class Tickets {
     uint32_t thread;
     int64_t step;
     uint32_t count;
-    NeededMark marks[kMaxMarks];
+    NeededCall calls[kMaxCalls];
   };
 
   void Release(Session& session, uint32_t index, bool verified);
 
-  // Shows the agent each member's least mark that is needed. Returns whether any has changed.
+  // Shows the agent each member's first call that is needed. Returns whether any has changed.
   bool ShowNeededMarks(Session& session) const;
 
   std::atomic<uint32_t> words_[kCount];

@@ -8,7 +8,7 @@
 #include "absl/log/check.h"
 #include "collectives/journal/reader.h"
 #include "tests/fuzz/target.h"
-#include "watchdog/agent/decoder.h"
+#include "watchdog/agent/journals/decoder.h"
 
 namespace {
 

@@ -7,9 +7,9 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "tests/fuzz/target.h"
-#include "watchdog/report/html.h"
-#include "watchdog/report/markdown.h"
-#include "watchdog/report/text.h"
+#include "watchdog/report/layout/html.h"
+#include "watchdog/report/layout/markdown.h"
+#include "watchdog/report/layout/text.h"
 
 namespace rankwatch::fuzz {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "watchdog/agent/merge.h"
 #include "watchdog/coordinator/job_clock.h"
+#include "watchdog/wire/merge.h"
 
 namespace rankwatch::simulation {
 namespace {

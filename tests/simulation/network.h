@@ -8,7 +8,7 @@
 
 #include "tests/simulation/plan.h"
 #include "tests/simulation/ranks.h"
-#include "watchdog/agent/backlog.h"
+#include "watchdog/agent/uplink/backlog.h"
 #include "watchdog/coordinator/job.h"
 
 namespace rankwatch::simulation {

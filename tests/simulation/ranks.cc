@@ -5,7 +5,7 @@
 #include <string>
 
 #include "absl/strings/str_join.h"
-#include "watchdog/analysis/signature.h"
+#include "watchdog/analysis/calls/signature.h"
 
 namespace rankwatch::simulation {
 namespace {

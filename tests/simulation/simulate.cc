@@ -8,7 +8,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "tests/simulation/trial.h"
-#include "watchdog/report/text.h"
+#include "watchdog/report/layout/text.h"
+#include "watchdog/report/wording/wording.h"
 
 int main(int argc, char** argv) {
   uint64_t count = 0, first = 0;
@@ -39,7 +40,10 @@ int main(int argc, char** argv) {
     if (!trial.complaint.empty() && kind.wrong <= 3) {
       absl::PrintF("seed %d, %s: %s\n", seed, name, trial.complaint);
     }
-    if (count == 1) absl::PrintF("%s", RenderText(trial.report, rankwatch::Colour::kOff));
+    if (count > 1) continue;
+    rankwatch::proto::Report report = trial.report;
+    rankwatch::Explain(report);
+    absl::PrintF("%s", RenderText(report, rankwatch::Colour::kOff));
   }
   absl::PrintF("%-30s%8s%20s%8s\n", which, "jobs", "rule cannot tell", "wrong");
   const auto print = [](const std::string& name, const Tally& tally) {

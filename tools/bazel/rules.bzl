@@ -19,6 +19,62 @@ def unit_test(name, deps, **kwargs):
     """A GoogleTest binary built from NAME.cc."""
     native.cc_test(name = name, size = "small", srcs = [name + ".cc"], deps = deps + ["@env//:gtest_main"], **kwargs)
 
+def joined(name, srcs):
+    """Joins the sources of each folder into one file, and returns those files.
+
+    Most of the time that a source takes to compile goes to the headers and templates of Protobuf,
+    Abseil and gRPC, and this pays for them once. So the files of a folder cannot use one name for
+    two private things. Errors and debug information still give the original files and lines.
+
+    Args:
+      name: starts the names of the results.
+      srcs: C++ sources.
+
+    Returns:
+      The names of the joined files.
+    """
+    by_folder = {}
+    for source in srcs:
+        by_folder.setdefault(source.rpartition("/")[0].replace("/", "_"), []).append(source)
+    files = []
+    for folder, sources in by_folder.items():
+        files.append("_".join([part for part in (name, folder, "joined.cc") if part]))
+        native.genrule(
+            name = files[-1][:-len(".cc")],
+            srcs = sources,
+            outs = files[-1:],
+            cmd = 'for each in $(SRCS); do echo "#line 1 \\"$$each\\""; cat $$each; done > $@',
+        )
+    return files
+
+def module(name, deps, exclude = [], generated = [], **kwargs):
+    """A library of all of a package's sources, with its folders', and one program of their tests.
+
+    Args:
+      name: the library's. The test is NAME_test.
+      deps: passed to cc_library.
+      exclude: sources that are not part of it.
+      generated: more files that its sources include.
+      **kwargs: passed to cc_library.
+    """
+    tests = native.glob(["**/*_test.cc"], allow_empty = True)
+    native.cc_library(
+        name = name,
+        srcs = joined(name, native.glob(["**/*.cc"], exclude = tests + exclude)) + generated,
+        hdrs = native.glob(["**/*.h"], allow_empty = True),
+        visibility = ["//tests:__subpackages__", "//tools:__subpackages__", "//watchdog:__subpackages__"],
+        deps = deps + ["@env//:absl"],
+        **kwargs
+    )
+    if tests:
+        native.cc_test(
+            name = name + "_test",
+            size = "small",
+            srcs = joined(name + "_test", tests),
+            copts = ["-O1"],
+            deps = [name, "@env//:gtest_main"],
+        )
+
 def proto_cc_library(name, deps = [], imports = [], grpc = False, **kwargs):
     """The C++ classes of NAME.proto.
 

@@ -16,11 +16,12 @@
 #include "absl/strings/str_format.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
-#include "proto/rank_runs.h"
-#include "proto/transport.h"
 #include "tools/bench/node.h"
-#include "watchdog/agent/grpc_link.h"
-#include "watchdog/report/text.h"
+#include "watchdog/agent/uplink/grpc_link.h"
+#include "watchdog/base/host.h"
+#include "watchdog/report/layout/text.h"
+#include "watchdog/transport/channel.h"
+#include "watchdog/wire/rank_runs.h"
 
 namespace rankwatch::bench {
 namespace {

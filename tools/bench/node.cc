@@ -24,7 +24,6 @@ Node::Message Node::Hello() const {
   hello.set_job(job_.name);
   hello.set_agent(ProcessOf(first_));
   hello.set_agents((job_.ranks + ranks_ - 1) / ranks_);
-  hello.set_lists_awaited(true);
   return message;
 }
 

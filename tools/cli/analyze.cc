@@ -9,15 +9,18 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "proto/transport.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/previous.h"
+#include "watchdog/base/files.h"
+#include "watchdog/base/host.h"
 #include "watchdog/postmortem/dump_report.h"
 #include "watchdog/postmortem/inputs.h"
 #include "watchdog/postmortem/replay.h"
 #include "watchdog/report/files.h"
-#include "watchdog/report/markdown.h"
+#include "watchdog/report/layout/console.h"
+#include "watchdog/report/layout/markdown.h"
+#include "watchdog/run/previous.h"
+#include "watchdog/transport/channel.h"
+#include "watchdog/wire/kinds.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -25,7 +28,7 @@ namespace {
 constexpr absl::Duration kFirstProgress = absl::Seconds(1), kProgressInterval = absl::Seconds(3);
 
 constexpr OwnFile kTimeline = {
-    .marks = {R"({"displayTimeUnit":"ms","traceEvents":[)", R"({"args":{"name":"rank )"}};
+    .telltales = {R"({"displayTimeUnit":"ms","traceEvents":[)", R"({"args":{"name":"rank )"}};
 
 struct Options {
   std::vector<std::string> paths;

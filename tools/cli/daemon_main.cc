@@ -11,11 +11,11 @@
 #include "absl/log/globals.h"
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
-#include "tools/cli/console.h"
 #include "tools/cli/flags.h"
 #include "version.h"
-#include "watchdog/analysis/definitions.h"
+#include "watchdog/analysis/ranks/definitions.h"
 #include "watchdog/daemon/daemon.h"
+#include "watchdog/report/layout/console.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -42,7 +42,6 @@ struct Flags {
                                      .max_definition_bytes = Definitions::kMaxBytes}}},
       .say = Say};
   SecretFlags secrets;
-  std::string keep_for = "30d";
   bool insecure = false;
 };
 
@@ -54,13 +53,14 @@ void AddFlags(CLI::App& app, Flags& flags) {
       ->capture_default_str();
   app.add_option("--state-dir", options.state_dir, "Where reports and recent traces are kept")
       ->type_name("DIR");
-  AddFlag(app, "--keep-for", flags.keep_for, "TIME", "How long an ended job's files are kept");
+  AddFlag(app, "--keep-for", "TIME", "30d", "How long an ended job's files are kept",
+          TimeAboveZero(options.retention.age));
   const CLI::AsSizeValue size(/*kb_is_1000=*/false);
   app.add_option("--keep-size", options.retention.bytes,
                  "The most that ended jobs' files may take; 10GB by default")
       ->transform(size);
-  AddFlag(app, "--metrics", options.metrics_address, "HOST:PORT",
-          "Where to serve /metrics for Prometheus");
+  AddAddressFlag(app, "--metrics", options.metrics_address,
+                 "Where to serve /metrics for Prometheus");
   AddFlag(app, "--webhook", options.webhook.url, "URL", "Where to post each finding as JSON");
   options.webhook.authorities = SystemAuthorities();
   AddFlag(app, "--webhook-ca", options.webhook.authorities, "FILE",
@@ -84,12 +84,11 @@ void AddFlags(CLI::App& app, Flags& flags) {
 absl::Status Complete(Flags& flags) {
   Daemon::Options& options = flags.options;
   const absl::StatusOr<Credentials> credentials = flags.secrets.ReadCredentials();
-  absl::Status status = credentials.status();
-  status.Update(
-      CheckAddress("--listen", options.server.address.empty() ? " " : options.server.address));
-  status.Update(CheckAddress("--metrics", options.metrics_address));
-  status.Update(ParseTime("--keep-for", flags.keep_for, false, options.retention.age));
-  if (!status.ok()) return status;
+  if (!credentials.ok()) return credentials.status();
+  if (!CheckAddress(options.server.address).ok()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--listen: '", options.server.address, "' is not HOST:PORT"));
+  }
   if (!credentials->authority.empty() && credentials->certificate.empty()) {
     return absl::InvalidArgumentError("--tls-client-ca needs --tls-cert and --tls-key");
   }
@@ -147,7 +146,7 @@ int main(int argc, char** argv) {
   } catch (const CLI::Success& request) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
-    return cli::Refuse(absl::StrCat(error.what(), "; see `rankwatch coordinator --help`"));
+    return rankwatch::Refuse(absl::StrCat(error.what(), "; see `rankwatch coordinator --help`"));
   }
   return cli::Serve(flags);
 }

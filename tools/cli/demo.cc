@@ -1,4 +1,3 @@
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -8,27 +7,25 @@
 
 #include "absl/strings/str_cat.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/installation.h"
+#include "watchdog/base/child.h"
+#include "watchdog/report/layout/console.h"
+#include "watchdog/run/installation.h"
 
 namespace rankwatch::cli {
 namespace {
 
 // Runs the trainer under `rankwatch run`, and returns its exit status, or -1.
 int Act(std::string_view story, const std::string& ranks, const std::string& reduce) {
-  std::vector<std::string> words = {Prefix() / "bin" / "rankwatch",       "run", "--",
-                                    Prefix() / "bin" / "rankwatch-train", ranks, reduce};
+  const std::vector<std::string> words = {Prefix() / "bin" / "rankwatch",       "run", "--",
+                                          Prefix() / "bin" / "rankwatch-train", ranks, reduce};
   std::fputs(
       absl::StrCat("\n", story, "\n\n$ rankwatch run -- rankwatch-train ", ranks, " ", reduce, "\n")
           .c_str(),
       stdout);
   std::fflush(stdout);
-  std::vector<char*> argv(words.size() + 1);
-  for (size_t i = 0; i < words.size(); ++i) argv[i] = words[i].data();
-  pid_t pid = 0;
+  const absl::StatusOr<pid_t> child = StartChild(words, environ);
   int status = 0;
-  const bool ran = posix_spawn(&pid, argv[0], nullptr, nullptr, argv.data(), environ) == 0 &&
-                   waitpid(pid, &status, 0) == pid;
+  const bool ran = child.ok() && waitpid(*child, &status, 0) == *child;
   return ran && WIFEXITED(status) ? WEXITSTATUS(status) : -1;
 }
 

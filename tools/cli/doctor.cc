@@ -8,15 +8,15 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console.h"
 #include "tools/cli/flags.h"
-#include "tools/cli/installation.h"
-#include "tools/cli/status_call.h"
-#include "watchdog/agent/watched_process.h"
+#include "watchdog/base/files.h"
+#include "watchdog/base/host.h"
 #include "watchdog/doctor/file_checks.h"
 #include "watchdog/doctor/gpu_checks.h"
-#include "watchdog/report/checks_text.h"
-#include "watchdog/report/files.h"
+#include "watchdog/report/layout/checks_text.h"
+#include "watchdog/report/layout/console.h"
+#include "watchdog/run/installation.h"
+#include "watchdog/transport/status_call.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -24,7 +24,8 @@ namespace {
 constexpr int kDiagnosisFormat = 1;
 
 struct DoctorFlags {
-  std::string python = "python3", deadline = "30s", root = "/", coordinator;
+  std::string python = "python3", root = "/", coordinator;
+  absl::Duration deadline;
   SecretFlags secrets;
   bool json = false;
 };
@@ -45,12 +46,10 @@ void CheckCoordinator(const std::string& address, const Credentials& credentials
 }
 
 int Doctor(const DoctorFlags& flags) {
-  doctor::Tools tools = {flags.python, Prefix() / "lib/rankwatch/rankwatch-probe"};
+  const doctor::Tools tools = {flags.python, Prefix() / "lib/rankwatch/rankwatch-probe",
+                               flags.deadline};
   const absl::StatusOr<Credentials> credentials = flags.secrets.ReadCredentials();
-  absl::Status usage = credentials.status();
-  usage.Update(CheckAddress("--coordinator", flags.coordinator));
-  usage.Update(ParseTime("--deadline", flags.deadline, /*may_be_zero=*/false, tools.deadline));
-  if (!usage.ok()) return Refuse(usage.message());
+  if (!credentials.ok()) return Refuse(credentials.status().message());
   const doctor::Machine machine = doctor::Machine::Of(getpid(), flags.root);
   if (!machine.Has("/sys") || !machine.Has("/proc")) {
     return Refuse("--root must be a folder that holds sys and proc, and " + flags.root + " is not");
@@ -84,11 +83,12 @@ void AddDoctor(CLI::App& app, int& status) {
   command.footer("Example: srun --nodes=2 --gpus-per-node=8 rankwatch doctor");
   command.add_flag("--json", flags->json, "Print the Diagnosis message as JSON");
   AddFlag(command, "--python", flags->python, "PROGRAM", "The Python that has the job's PyTorch");
-  AddFlag(command, "--deadline", flags->deadline, "DURATION",
-          "How long the driver, or a pair of GPUs, gets before it is taken to hang");
+  AddFlag(command, "--deadline", "DURATION", "30s",
+          "How long the driver, or a pair of GPUs, gets before it is taken to hang",
+          TimeAboveZero(flags->deadline));
   command.add_option("--root", flags->root, "Read sys, proc, dev and etc under this folder")
       ->type_name("DIR");
-  AddFlag(command, "--coordinator", flags->coordinator, "HOST:PORT", "A daemon that should answer");
+  AddAddressFlag(command, "--coordinator", flags->coordinator, "A daemon that should answer");
   flags->secrets.AddTo(command, SecretFlags::End::kClient);
   command.callback([flags, &status] { status = Doctor(*flags); });
 }

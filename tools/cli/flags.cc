@@ -4,18 +4,18 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <filesystem>
-#include <random>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
-#include "tools/cli/console.h"
-#include "watchdog/report/files.h"
+#include "watchdog/base/files.h"
+#include "watchdog/base/host.h"
+#include "watchdog/report/layout/console.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -46,23 +46,75 @@ absl::StatusOr<std::string> ReadSecret(const std::string& path, const char* vari
                    " ASCII characters, such as `openssl rand -hex 32` prints"));
 }
 
+absl::Status ParseTime(const std::string& text, bool may_be_zero, absl::Duration& time) {
+  const bool days = text.ends_with('d');
+  const std::string hours = days ? text.substr(0, text.size() - 1) + "h" : text;
+  const bool parsed = absl::ParseDuration(hours, &time) || absl::ParseDuration(text + "s", &time);
+  if (days) time *= 24;
+  const absl::Duration least = may_be_zero ? absl::ZeroDuration() : absl::Milliseconds(1);
+  if (parsed && time >= least && time <= absl::Hours(24 * 36500)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a time", may_be_zero ? "" : " above zero", ", such as 30s, 10m or 1h30m"));
+}
+
 }  // namespace
+
+void AddFlag(CLI::App& command, const std::string& name, const std::string& type,
+             const std::string& initial, const char* help, ParseFlag parse) {
+  const std::string variable =
+      "RANKWATCH_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name.substr(2)), {{"-", "_"}});
+  const auto take = [name, parse = std::move(parse)](const std::string& text) {
+    if (const absl::Status status = parse(text); !status.ok()) {
+      throw CLI::ValidationError(name, absl::StrCat("'", text, "' is not ", status.message()));
+    }
+  };
+  take(initial);
+  command.add_option_function<std::string>(name, take, help)
+      ->type_name(type)
+      ->envname(variable)
+      ->default_str(initial);
+}
 
 void AddFlag(CLI::App& command, const std::string& name, std::string& value, const char* type,
              const char* help) {
-  const std::string variable =
-      "RANKWATCH_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name.substr(2)), {{"-", "_"}});
-  command.add_option(name, value, help)->type_name(type)->envname(variable)->capture_default_str();
+  AddFlag(command, name, type, value, help, [&value](const std::string& text) {
+    value = text;
+    return absl::OkStatus();
+  });
 }
 
-absl::Status CheckAddress(std::string_view flag, const std::string& address) {
+void AddAddressFlag(CLI::App& command, const std::string& name, std::string& value,
+                    const char* help) {
+  AddFlag(command, name, "HOST:PORT", value, help, [&value](const std::string& text) {
+    return (value = text).empty() ? absl::OkStatus() : CheckAddress(text);
+  });
+}
+
+void AddChoiceFlag(CLI::App& command, const std::string& name, std::string& value,
+                   const std::vector<std::string>& choices, const char* help) {
+  AddFlag(command, name, absl::StrJoin(choices, "|"), value, help,
+          [&value, choices](const std::string& text) {
+            if (absl::c_linear_search(choices, value = text)) return absl::OkStatus();
+            return absl::InvalidArgumentError(absl::StrCat(
+                absl::StrJoin(choices.begin(), choices.end() - 1, ", "), " or ", choices.back()));
+          });
+}
+
+ParseFlag TimeAboveZero(absl::Duration& time) {
+  return [&time](const std::string& text) { return ParseTime(text, /*may_be_zero=*/false, time); };
+}
+
+ParseFlag TimeOrZero(absl::Duration& time) {
+  return [&time](const std::string& text) { return ParseTime(text, /*may_be_zero=*/true, time); };
+}
+
+absl::Status CheckAddress(const std::string& address) {
   const size_t colon = address.rfind(':');
   int port = -1;
   const bool good = colon != std::string::npos && colon > 0 &&
                     absl::SimpleAtoi(address.substr(colon + 1), &port) && port >= 0 &&
                     port <= 65535;
-  if (good || address.empty()) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(flag, ": '", address, "' is not HOST:PORT"));
+  return good ? absl::OkStatus() : absl::InvalidArgumentError("HOST:PORT");
 }
 
 bool IsLoopback(const std::string& address) {
@@ -70,19 +122,6 @@ bool IsLoopback(const std::string& address) {
   in_addr number = {};
   return host == "localhost" || host == "[::1]" ||
          (inet_pton(AF_INET, host.c_str(), &number) == 1 && ntohl(number.s_addr) >> 24 == 127);
-}
-
-absl::Status ParseTime(std::string_view flag, const std::string& text, bool may_be_zero,
-                       absl::Duration& time) {
-  const bool days = text.ends_with('d');
-  const std::string hours = days ? text.substr(0, text.size() - 1) + "h" : text;
-  const bool parsed = absl::ParseDuration(hours, &time) || absl::ParseDuration(text + "s", &time);
-  if (days) time *= 24;
-  const absl::Duration least = may_be_zero ? absl::ZeroDuration() : absl::Milliseconds(1);
-  if (parsed && time >= least && time <= absl::Hours(24 * 36500)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(flag, ": '", text, "' is not a time",
-                                                 may_be_zero ? "" : " above zero",
-                                                 ", such as 30s, 10m or 1h30m"));
 }
 
 void SecretFlags::AddTo(CLI::App& command, End end) {
@@ -145,16 +184,6 @@ absl::StatusOr<std::string> SecretFlags::ReadJobKey() const {
   }
   const absl::StatusOr<std::string> key = ReadSecret(path, "");
   return key.ok() ? *key : without(key.status().message());
-}
-
-std::string NewSecret() {
-  std::random_device random;
-  return absl::StrFormat("%08x%08x%08x%08x", random(), random(), random(), random());
-}
-
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
 }
 
 }  // namespace rankwatch::cli

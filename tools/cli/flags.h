@@ -3,30 +3,41 @@
 #ifndef TOOLS_CLI_FLAGS_H_
 #define TOOLS_CLI_FLAGS_H_
 
+#include <functional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "CLI/CLI.hpp"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "proto/transport.h"
+#include "watchdog/transport/channel.h"
 
 namespace rankwatch::cli {
 
 inline constexpr std::string_view kDefaultAddress = "127.0.0.1:7486";
 
-// CLI11 would pass over a bad value that came from a variable, so values are taken as text and
-// checked afterwards. The variable of --stall-after is RANKWATCH_STALL_AFTER.
+// Each of these flags is also a variable: that of --stall-after is RANKWATCH_STALL_AFTER. `parse`
+// gets the default at once, and later the user's value. It is not a validator, since CLI11 passes
+// over a variable that fails one. An error's message says what the value is not.
+using ParseFlag = std::function<absl::Status(const std::string&)>;
+void AddFlag(CLI::App& command, const std::string& name, const std::string& type,
+             const std::string& initial, const char* help, ParseFlag parse);
+
+// In these, the default is what `value` holds.
 void AddFlag(CLI::App& command, const std::string& name, std::string& value, const char* type,
              const char* help);
+void AddAddressFlag(CLI::App& command, const std::string& name, std::string& value,
+                    const char* help);
+void AddChoiceFlag(CLI::App& command, const std::string& name, std::string& value,
+                   const std::vector<std::string>& choices, const char* help);
 
-// An empty address passes.
-absl::Status CheckAddress(std::string_view flag, const std::string& address);
+// These take a number of seconds, or of days as in 30d, too.
+ParseFlag TimeAboveZero(absl::Duration& time);
+ParseFlag TimeOrZero(absl::Duration& time);
+
+absl::Status CheckAddress(const std::string& address);
 bool IsLoopback(const std::string& address);
-
-// Takes a number of seconds, or of days as in 30d, too.
-absl::Status ParseTime(std::string_view flag, const std::string& text, bool may_be_zero,
-                       absl::Duration& time);
 
 // The files that the secrets are in. A secret itself is never a flag, which `ps` would show.
 class SecretFlags {
@@ -42,12 +53,6 @@ class SecretFlags {
  private:
   std::string token_, job_key_, authority_, certificate_, private_key_;
 };
-
-// 128 random bits, as text.
-std::string NewSecret();
-
-// Empty if it is not set.
-std::string Variable(const char* name);
 
 }  // namespace rankwatch::cli
 

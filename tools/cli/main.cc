@@ -9,17 +9,17 @@
 #include "absl/log/initialize.h"
 #include "absl/strings/str_cat.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console.h"
-#include "tools/cli/installation.h"
 #include "version.h"
 #include "watchdog/agent/stack_taker.h"
+#include "watchdog/report/layout/console.h"
+#include "watchdog/run/installation.h"
 
 int main(int argc, char** argv) {
   namespace cli = rankwatch::cli;
   if (argc > 1 && std::string_view(argv[1]) == "coordinator") {
-    const std::string daemon = cli::Prefix() / "lib/rankwatch/rankwatch-coordinator";
+    const std::string daemon = rankwatch::Prefix() / "lib/rankwatch/rankwatch-coordinator";
     execv(daemon.c_str(), argv + 1);
-    return cli::Refuse(absl::ErrnoToStatus(errno, "cannot run " + daemon).message());
+    return rankwatch::Refuse(absl::ErrnoToStatus(errno, "cannot run " + daemon).message());
   }
   // gRPC's failures are reported in this program's own words.
   absl::InitializeLog();
@@ -31,7 +31,7 @@ int main(int argc, char** argv) {
   app.add_flag_callback(
       "--prefix",
       [] {
-        std::puts(cli::Prefix().c_str());
+        std::puts(rankwatch::Prefix().c_str());
         throw CLI::Success();
       },
       "Print the folder of the headers and libraries, and exit");
@@ -50,11 +50,12 @@ int main(int argc, char** argv) {
     return app.exit(request);
   } catch (const CLI::ParseError& error) {
     const auto chosen = app.get_subcommands();
-    return cli::Refuse(absl::StrCat(error.what(), "; see `rankwatch ",
-                                    chosen.empty() ? "" : chosen[0]->get_name() + " ", "--help`"));
+    return rankwatch::Refuse(absl::StrCat(error.what(), "; see `rankwatch ",
+                                          chosen.empty() ? "" : chosen[0]->get_name() + " ",
+                                          "--help`"));
   }
   if (app.get_subcommands().empty()) {
-    return cli::Refuse(
+    return rankwatch::Refuse(
         "name a command: run, coordinator, status, analyze, doctor or demo; see `rankwatch "
         "--help`");
   }

@@ -6,60 +6,49 @@
 #include <string>
 #include <vector>
 
-#include "absl/algorithm/container.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console.h"
 #include "tools/cli/flags.h"
-#include "tools/cli/run.h"
+#include "watchdog/base/host.h"
+#include "watchdog/report/layout/console.h"
+#include "watchdog/run/run.h"
+#include "watchdog/wire/kinds.h"
 
 namespace rankwatch::cli {
 namespace {
 
 using proto::Finding;
 
-absl::StatusOr<std::set<Finding::Kind>> ParseStopOn(const std::string& text) {
-  std::set<Finding::Kind> all, chosen;
-  for (int kind = Finding::Kind_MIN + 1; kind <= Finding::Kind_MAX; ++kind) {
-    all.insert(static_cast<Finding::Kind>(kind));
-  }
-  if (text == "errors") return all;
-  if (text == "none") return chosen;
+absl::Status ParseStopOn(const std::string& text, std::set<Finding::Kind>& kinds) {
+  std::set<Finding::Kind> all;
+  for (const KindTraits& traits : kKinds) all.insert(traits.kind);
+  kinds = text == "errors" ? all : std::set<Finding::Kind>();
+  if (text == "errors" || text == "none") return absl::OkStatus();
   for (const std::string_view word : absl::StrSplit(text, ',')) {
     Finding::Kind kind = Finding::UNKNOWN_KIND;
     Finding::Kind_Parse(absl::AsciiStrToUpper(absl::StripAsciiWhitespace(word)), &kind);
     if (!all.contains(kind)) {
       const auto name = [](std::string* out, Finding::Kind k) { *out += Finding::Kind_Name(k); };
-      return absl::InvalidArgumentError(absl::StrCat("--stop-on: '", word,
-                                                     "' is not errors, none or one of ",
+      return absl::InvalidArgumentError(absl::StrCat("errors, none or a list of kinds, since '",
+                                                     word, "' is none of ",
                                                      absl::StrJoin(all, ", ", name)));
     }
-    chosen.insert(kind);
+    kinds.insert(kind);
   }
-  return chosen;
+  return absl::OkStatus();
 }
 
 // A kind that is named, and would never be an error by itself, is meant to stop the job.
-std::set<Finding::Kind> Escalated(const std::set<Finding::Kind>& named, bool has_timeout) {
-  std::set<Finding::Kind> escalated;
-  for (const Finding::Kind kind : named) {
-    const bool timed = kind == Finding::STALL || kind == Finding::STUCK_COLLECTIVE ||
-                       kind == Finding::LOST_CONTACT;
-    if (timed ? !has_timeout : kind > Finding::RANK_EXITED) escalated.insert(kind);
-  }
-  return escalated;
-}
-
-absl::Status CheckChoice(std::string_view flag, const std::string& value,
-                         const std::vector<std::string>& choices) {
-  if (absl::c_linear_search(choices, value)) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(
-      flag, ": '", value, "' is not ", absl::StrJoin(choices.begin(), choices.end() - 1, ", "),
-      " or ", choices.back()));
+std::set<Finding::Kind> Escalated(std::set<Finding::Kind> named, bool has_timeout) {
+  std::erase_if(named, [&](Finding::Kind kind) {
+    const KindTraits::Error error = TraitsOf(kind).error;
+    return error == KindTraits::kAtOnce || (error == KindTraits::kAfterTimeout && has_timeout);
+  });
+  return named;
 }
 
 class RunFlags {
@@ -67,28 +56,38 @@ class RunFlags {
   void AddTo(CLI::App& command) {
     AddFlag(command, "--out", options_.out, "DIR",
             "Where the report and trace go; by default a folder under rankwatch-out/");
-    AddFlag(command, "--check", options_.check, "step|op|async",
-            "When a rank waits for its calls to be verified: before each update, before each call, "
-            "or never");
-    AddFlag(command, "--keys", options_.keys, "on|warn|off",
-            "Whether keys inferred from PyTorch code can stop a job, only warn, or are not looked "
-            "for");
-    AddFlag(command, "--stop-on", stop_on_, "errors|none|KIND,...",
-            "Which errors stop the job; with none, no rank is ever held or signalled");
-    AddFlag(command, "--stall-after", stall_after_, "TIME",
-            "How long ranks may wait before a warning with stacks");
-    AddFlag(command, "--timeout", timeout_, "TIME",
-            "How long ranks may wait before the job is stopped");
-    AddFlag(command, "--grace", grace_, "TIME",
-            "How long a checkpoint that is being written may delay a stop");
-    AddFlag(command, "--gpu-events", options_.gpu_events, "on|off",
-            "Whether CUDA events follow each NCCL call on its GPU");
+    AddChoiceFlag(
+        command, "--check", options_.check, {"step", "op", "async"},
+        "When a rank waits for its calls to be verified: before each update, before each call, "
+        "or never");
+    AddChoiceFlag(
+        command, "--keys", options_.keys, {"on", "warn", "off"},
+        "Whether keys inferred from PyTorch code can stop a job, only warn, or are not looked "
+        "for");
+    AddFlag(command, "--stop-on", "errors|none|KIND,...", "errors",
+            "Which errors stop the job; with none, no rank is ever held or signalled",
+            [this](const std::string& text) {
+              names_kinds_ = text != "errors";
+              return ParseStopOn(text, options_.agent.stop_on);
+            });
+    AddFlag(command, "--stall-after", "TIME", "30s",
+            "How long ranks may wait before a warning with stacks",
+            TimeAboveZero(options_.agent.stall_after));
+    AddFlag(command, "--timeout", "TIME", "off",
+            "How long ranks may wait before the job is stopped", [this](const std::string& text) {
+              return TimeOrZero(options_.agent.timeout)(text == "off" ? "0" : text);
+            });
+    AddFlag(command, "--grace", "TIME", "30s",
+            "How long a checkpoint that is being written may delay a stop",
+            TimeOrZero(options_.agent.grace));
+    AddChoiceFlag(command, "--gpu-events", options_.gpu_events, {"on", "off"},
+                  "Whether CUDA events follow each NCCL call on its GPU");
     AddFlag(command, "--job", options_.agent.job, "NAME",
             "The job's name, the same for all its agents; by default it is the launcher's");
-    AddFlag(command, "--coordinator", options_.coordinator.daemon, "HOST:PORT",
-            "A running `rankwatch coordinator`; by default the job's first agent is one");
-    AddFlag(
-        command, "--listen", options_.coordinator.listen, "HOST:PORT",
+    AddAddressFlag(command, "--coordinator", options_.coordinator.daemon,
+                   "A running `rankwatch coordinator`; by default the job's first agent is one");
+    AddAddressFlag(
+        command, "--listen", options_.coordinator.listen,
         "With no daemon and no shared --out: the agent that can listen here is the coordinator, "
         "and the others connect to it");
     secrets_.AddTo(command, SecretFlags::End::kClient);
@@ -96,20 +95,9 @@ class RunFlags {
 
   absl::StatusOr<RunOptions> Check() {
     Agent::Options& agent = options_.agent;
-    const auto kinds = ParseStopOn(stop_on_);
-    absl::Status status = CheckChoice("--check", options_.check, {"step", "op", "async"});
-    status.Update(CheckChoice("--keys", options_.keys, {"on", "warn", "off"}));
-    status.Update(CheckChoice("--gpu-events", options_.gpu_events, {"on", "off"}));
-    status.Update(kinds.status());
-    status.Update(ParseTime("--stall-after", stall_after_, false, agent.stall_after));
-    status.Update(ParseTime("--timeout", timeout_ == "off" ? "0" : timeout_, true, agent.timeout));
-    status.Update(ParseTime("--grace", grace_, true, agent.grace));
-    status.Update(CheckCoordinator());
-    if (!status.ok()) return status;
-    agent.stop_on = *kinds;
-    if (stop_on_ != "errors") {
-      agent.escalated = Escalated(*kinds, agent.timeout > absl::ZeroDuration());
-    }
+    if (absl::Status status = CheckCoordinator(); !status.ok()) return status;
+    if (names_kinds_)
+      agent.escalated = Escalated(agent.stop_on, agent.timeout > absl::ZeroDuration());
     return options_;
   }
 
@@ -121,10 +109,7 @@ class RunFlags {
       return absl::InvalidArgumentError("give --coordinator or --listen, not both");
     }
     const absl::StatusOr<Credentials> read = secrets_.ReadCredentials();
-    absl::Status status =
-        CheckAddress(daemon.empty() ? "--listen" : "--coordinator", daemon + listen);
-    status.Update(read.status());
-    if (!status.ok()) return status;
+    if (!read.ok()) return read.status();
     credentials = *read;
     if (!listen.empty()) {
       return IsLoopback(listen) || !credentials.token.empty()
@@ -138,10 +123,7 @@ class RunFlags {
 
   RunOptions options_;
   SecretFlags secrets_;
-  std::string stop_on_ = "errors";
-  std::string stall_after_ = "30s";
-  std::string timeout_ = "off";
-  std::string grace_ = "30s";
+  bool names_kinds_ = false;
 };
 
 int CheckAndRun(RunFlags& flags, std::vector<std::string> words) {

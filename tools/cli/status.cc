@@ -9,17 +9,18 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
-#include "proto/printable.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console.h"
 #include "tools/cli/flags.h"
-#include "tools/cli/job_certificate.h"
-#include "tools/cli/out_folder.h"
-#include "tools/cli/status_call.h"
 #include "watchdog/agent/sites.h"
+#include "watchdog/base/files.h"
+#include "watchdog/base/printable.h"
 #include "watchdog/report/files.h"
-#include "watchdog/report/phrases.h"
-#include "watchdog/report/whereabouts_text.h"
+#include "watchdog/report/layout/console.h"
+#include "watchdog/report/layout/places_text.h"
+#include "watchdog/report/wording/phrases.h"
+#include "watchdog/run/out_folder.h"
+#include "watchdog/transport/job_certificate.h"
+#include "watchdog/transport/status_call.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -38,18 +39,14 @@ struct StatusFlags {
 
 // Native sites are looked up where the job's files are, which a login node usually sees too.
 void Resolve(proto::JobStatus& status) {
-  proto::Whereabouts& whereabouts = *status.mutable_whereabouts();
-  proto::Report holder;
-  auto& waits = *holder.add_findings()->mutable_waits() = whereabouts.waits();
-  for (const proto::Place& place : whereabouts.places())
-    *waits.Add()->mutable_call() = place.last_call();
-  ResolveSites(holder);
-  auto resolved = waits.begin();
-  for (proto::ShownWait& wait : *whereabouts.mutable_waits()) wait = *resolved++;
-  for (proto::Place& place : *whereabouts.mutable_places()) {
-    if (place.has_last_call()) *place.mutable_last_call() = resolved->call();
-    ++resolved;
+  std::vector<proto::Site*> sites;
+  for (proto::ShownWait& wait : *status.mutable_whereabouts()->mutable_waits()) {
+    sites.push_back(wait.mutable_call()->mutable_site());
   }
+  for (proto::Place& place : *status.mutable_whereabouts()->mutable_places()) {
+    if (place.has_last_call()) sites.push_back(place.mutable_last_call()->mutable_site());
+  }
+  ResolveSites(sites);
 }
 
 absl::StatusOr<proto::StatusReply> Ask(const std::string& address, const Credentials& credentials,
@@ -160,7 +157,7 @@ std::string RenderJob(const proto::JobStatus& job, Colour colour) {
       job.ranks_seen(), " of ", Count(job.world_size(), "rank"), " under ",
       Count(job.agents(), "agent"), ", with ", Count(job.operations_checked(), "call"),
       " checked in ", TimePhrase(job.seconds()), ".\n\n",
-      RenderWhereabouts(job.whereabouts(), colour));
+      RenderRankPlaces(job.whereabouts(), colour));
   for (const Finding& finding : job.report().findings()) {
     absl::StrAppend(&text, Headline(finding), finding.resolved() ? " (resolved)\n" : "\n");
   }
@@ -169,9 +166,6 @@ std::string RenderJob(const proto::JobStatus& job, Colour colour) {
 
 int Status(const StatusFlags& flags) {
   if (flags.stacks && flags.job.empty()) return Refuse("--stacks needs a job, or its --out folder");
-  if (const absl::Status status = CheckAddress("--coordinator", flags.coordinator); !status.ok()) {
-    return Refuse(status.message());
-  }
   for (bool first = true; true; first = false, absl::SleepFor(kWatchInterval)) {
     absl::StatusOr<proto::StatusReply> reply = Look(flags);
     if (!first && absl::IsNotFound(reply.status())) {
@@ -209,7 +203,7 @@ void AddStatus(CLI::App& app, int& status) {
   command.add_flag("--watch", flags->watch, "Show it again every two seconds, until the job ends");
   command.add_flag("--json", flags->json, "Print the StatusReply message as JSON");
   command.add_flag("--stacks", flags->stacks, "Add the ranks' stacks, with equal ones merged");
-  AddFlag(command, "--coordinator", flags->coordinator, "HOST:PORT", "The daemon to ask");
+  AddAddressFlag(command, "--coordinator", flags->coordinator, "The daemon to ask");
   flags->secrets.AddTo(command, SecretFlags::End::kClient);
   command.callback([flags, &status] { status = Status(*flags); });
 }

@@ -38,7 +38,8 @@ def test(pytest_args: list[str]) -> int:
         for run in runs:
             tally += run.result()
 
-    print(f"{tally['passed']} passed, {tally['failed']} failed")
+    skipped = f", {tally['skipped']} skipped" if tally["skipped"] else ""
+    print(f"{tally['passed']} passed, {tally['failed']} failed{skipped}")
     return int(tally["failed"] > 0)
 
 
@@ -59,8 +60,8 @@ def _count(reports: list[Path], status: int) -> Counter[str]:
     for report in filter(Path.exists, reports):
         for case in ElementTree.parse(report).iter("testcase"):
             outcomes = {child.tag for child in case}
-            if "skipped" not in outcomes:
-                tally["failed" if outcomes & {"failure", "error"} else "passed"] += 1
+            failed = outcomes & {"failure", "error"}
+            tally["failed" if failed else "skipped" if "skipped" in outcomes else "passed"] += 1
     if status and not tally["failed"]:
         tally["failed"] = 1
     return tally

@@ -3,20 +3,20 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <iterator>
-#include <memory>
 #include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "proto/silence.h"
-#include "watchdog/agent/merge.h"
+#include "watchdog/agent/control/ras.h"
+#include "watchdog/agent/control/stop.h"
 #include "watchdog/agent/sites.h"
+#include "watchdog/base/host.h"
+#include "watchdog/wire/kinds.h"
+#include "watchdog/wire/silence.h"
 
 namespace rankwatch {
 namespace {
 
-using journal::GateState;
 using proto::Finding;
 
 // How often the journals are looked at for something urgent, how often they are read regardless,
@@ -32,9 +32,6 @@ constexpr absl::Duration kBusyTime = absl::Milliseconds(1500);
 
 const Tempo& TempoAfter(absl::Duration silence) { return silence < kBusyTime ? kBusy : kIdle; }
 
-// A trace of a job that was killed shows by these how long it hung.
-constexpr absl::Duration kStoredHeartbeat = absl::Milliseconds(500);
-
 // Gates stay open while a batch has gone unanswered for this long.
 constexpr absl::Duration kLagLimit = absl::Seconds(2);
 
@@ -44,13 +41,12 @@ constexpr absl::Duration kPeersEndTime = absl::Seconds(2);
 // How long ranks that have not been seen are waited for, before saying how many have.
 constexpr absl::Duration kAnnounceTime = absl::Seconds(5);
 
+// A launcher prints much when its ranks die, and the finding should come after that.
+constexpr absl::Duration kLauncherTime = absl::Seconds(3);
+
 // The coordinator normally settles a finding, and gives its last verdict, well within these.
 constexpr absl::Duration kSettleLimit = absl::Seconds(4);
 constexpr absl::Duration kLastVerdictLimit = absl::Seconds(5);
-
-constexpr size_t kBatchBytes = size_t{1} << 20;
-
-absl::Time Now() { return absl::FromUnixNanos(MonotonicNs()); }
 
 }  // namespace
 
@@ -60,19 +56,18 @@ Agent::Agent(Options options, Command& command, Journals& journals, Dial dial, t
       command_(command),
       journals_(journals),
       uplink_(std::move(dial), Greeting()),
-      trace_(trace),
+      sender_(Greeting(), uplink_, trace),
       observer_(observer),
       stack_taker_({options_.py_spy, /*may_signal=*/!options_.stop_on.empty()}),
       known_([&journals](uint64_t process) { return journals.Owns(process); }) {}
 
 proto::Report Agent::Run() {
-  StoreGreeting();
   TakeVerdicts(Now());
   while (!command_.status() && !journals_.restarted() && !unkillable_) {
     Turn();
     const absl::Time now = Now();
     if (now >= announce_at_) AnnounceRanks();
-    if (const Finding* fatal = Fatal()) {
+    if (const Finding* fatal = enforcer_.Fatal()) {
       stop_at_ = std::min(stop_at_, now + kSettleLimit);
       if (fatal->settled() || now >= stop_at_) Stop(*fatal);
       continue;
@@ -94,13 +89,13 @@ proto::Hello Agent::Greeting() const {
   hello.set_job(options_.job);
   hello.set_key(options_.key);
   hello.set_agents(options_.agents);
-  hello.set_lists_awaited(true);
   hello.set_attempt(journals_.attempt());
   hello.set_agent(std::hash<std::string>()(journals_.address()) | 1);
   hello.set_stall_after_ns(absl::ToInt64Nanoseconds(options_.stall_after));
   hello.set_timeout_ns(absl::ToInt64Nanoseconds(options_.timeout));
   for (const Finding::Kind kind : options_.escalated) hello.add_escalated(kind);
-  // When nothing stops the job, the calls after a mismatch are noise, so none is tolerated.
+  // Checking goes on past a kind that --stop-on leaves out. With --stop-on=none it ends at the
+  // first mismatch, since the later calls would only repeat it.
   for (int kind = Finding::Kind_MIN; !options_.stop_on.empty() && kind <= Finding::Kind_MAX;
        ++kind) {
     const auto known = static_cast<Finding::Kind>(kind);
@@ -120,7 +115,7 @@ void Agent::Turn() {
   for (const int signal : command_.TakeSignals()) {
     const bool notice = signal == SIGUSR1 || signal == SIGUSR2 || signal == SIGALRM;
     const bool end = TellsToEnd(signal);
-    told_to_end_ |= end;
+    if (end) enforcer_.NoticeToldToEnd();
     if (notice || end) SendEnding(end ? proto::Ending::TOLD_TO_END : proto::Ending::NOTICE, signal);
   }
   TakeVerdicts(now);
@@ -130,61 +125,15 @@ void Agent::Turn() {
 
 // A rank is at its gate, or a finding waits for the other ranks' calls or stacks.
 bool Agent::InHaste() const {
-  return !awaited_.empty() || !unsent_.empty() || stack_taker_.asking() || stopping_ ||
+  return sender_.gate_waits() || sender_.has_unsent() || stack_taker_.asking() || stopping_ ||
          !std::ranges::all_of(report_.findings(), &Finding::settled);
 }
 
-void Agent::Flush(bool last) {
-  std::vector<proto::Event> events = std::exchange(unsent_, {});
-  if (uplink_.takes_merged_calls()) events = MergeCalls(std::move(events));
-  auto event = events.begin();
-  do {
-    const auto message = std::make_shared<proto::AgentMessage>();
-    proto::Batch& batch = *message->mutable_batch();
-    for (size_t bytes = 0; event != events.end() && bytes < kBatchBytes; ++event) {
-      bytes += event->ByteSizeLong();
-      *batch.add_events() = std::move(*event);
-    }
-    if (uplink_.takes_merged_calls()) NameCallersOnce(batch);
-    batch.set_number(++batches_);
-    batch.set_time_ns(MonotonicNs());
-    if (job_time_offset_ns_) batch.set_job_time_ns(batch.time_ns() + *job_time_offset_ns_);
-    batch.set_last(last && event == events.end());
-    batch.mutable_awaited()->insert(awaited_.begin(), awaited_.end());
-    last_sent_ = Now();
-    if (trace_ != nullptr) Store(*message);
-    uplink_.Send(message, last_sent_);
-  } while (event != events.end());
-}
-
-void Agent::StoreGreeting() {
-  proto::AgentMessage greeting;
-  *greeting.mutable_hello() = Greeting();
-  greeting.mutable_hello()->set_run(run_);
-  if (trace_ != nullptr) trace_->Append(greeting);
-}
-
-// A trace has numbers of its own, so that a reader can tell whether damage has cost it any events.
-void Agent::Store(proto::AgentMessage& message) {
-  proto::Batch& batch = *message.mutable_batch();
-  const bool news = !batch.events().empty() || batch.last();
-  if (!news && last_sent_ - last_stored_ < kStoredHeartbeat) return;
-  last_stored_ = last_sent_;
-  batch.set_number(batches_stored_ += news);
-  batch.set_agents(agents_running_);
-  trace_->SetPinned(absl::c_any_of(report_.findings(), [](const Finding& finding) {
-    return finding.severity() == Finding::ERROR && !finding.resolved();
-  }));
-  trace_->Append(message);
-  batch.set_number(batches_);
-  batch.clear_agents();
-}
-
 void Agent::SendEnding(proto::Ending::Kind kind, int signal) {
-  proto::Ending& ending = *unsent_.emplace_back().mutable_ending();
+  proto::Ending& ending = *sender_.Queue().mutable_ending();
   ending.set_kind(kind);
   ending.set_signal(signal);
-  Flush();
+  sender_.Flush(Now());
 }
 
 void Agent::Forward(absl::Time now) {
@@ -192,34 +141,34 @@ void Agent::Forward(absl::Time now) {
   for (auto& [process, stacks] : stack_taker_.TakeAnswers()) {
     journals_.AddStacks(process, std::move(stacks));
   }
-  // The marks are read first, so that the calls they name are among what is read next.
-  const WatchedProcess::Awaited before = std::exchange(awaited_, journals_.Awaited());
+  // The gates are read first, so that the calls they wait for are among what is read next.
+  WatchedProcess::Awaited awaited = journals_.Awaited();
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
   has_had_ranks_ = has_had_ranks_ || absl::c_any_of(events, std::mem_fn(&proto::Event::has_join));
-  if (unsent_.empty()) unsent_.swap(events);
-  absl::c_move(events, std::back_inserter(unsent_));
-  // A gate's batch does not put off the agent's turn, or all agents would come to send at once.
-  const bool beat = now - last_sent_ >= TempoAfter(now - last_event_).heartbeat;
-  const bool turn = now >= next_turn_ && (!unsent_.empty() || beat);
-  if (turn) next_turn_ = now + uplink_.pace();
-  if (turn || (!awaited_.empty() && (awaited_ != before || !unsent_.empty()))) Flush();
+  sender_.Offer(std::move(events), std::move(awaited), TempoAfter(now - last_event_).heartbeat,
+                Now());
 }
 
 void Agent::TakeVerdicts(absl::Time now) {
   std::vector<proto::Verdict> verdicts = uplink_.Poll(now);
   if (uplink_.TakeRestart()) known_.NoticeRestart();
   for (proto::Verdict& verdict : verdicts) {
-    known_.Take(verdict, MonotonicNs());
-    // Proof must close the gates before any mark that came with it can open one.
-    if (Fatal() != nullptr) MoveGates(now);
+    known_.Take(verdict, options_.clock());
+    // An error must close the gates before the verified calls that came with it can open one.
+    if (enforcer_.Fatal() != nullptr) MoveGates(now);
     journals_.SetVerified(verdict.verified());
     for (const auto& [process, request] : verdict.stack_requests()) {
       stack_taker_.Ask(process, request, journals_.StackTargets(process));
     }
-    if (verdict.run() != 0 && std::exchange(run_, verdict.run()) != verdict.run()) StoreGreeting();
+    sender_.Take(verdict,
+                 absl::c_any_of(report_.findings(),
+                                [](const Finding& finding) {
+                                  return finding.severity() == Finding::ERROR &&
+                                         !finding.resolved();
+                                }),
+                 Now());
     last_verdict_ = now;
-    job_time_offset_ns_ = verdict.job_time_ns() - MonotonicNs();
     agents_running_ = verdict.agents_running();
     has_peers_ |= agents_running_ > 1;
     have_last_verdict_ |= verdict.last();
@@ -237,7 +186,7 @@ void Agent::TakeVerdicts(absl::Time now) {
 
 void Agent::WatchContact(absl::Time now) {
   const absl::Duration limit = SilenceLimit(options_.stall_after, uplink_.pace());
-  // A coordinator that is only slow keeps its stream up.
+  // Silence alone is no lost contact, since a coordinator that is only slow keeps its stream up.
   const bool silent =
       last_verdict_ && now - *last_verdict_ >= limit && uplink_.state() == Uplink::State::kDown;
   known_.SetCutOff(has_peers_ && silent);
@@ -261,23 +210,42 @@ void Agent::MoveGates(absl::Time now) {
   if (lagging && up && !options_.stop_on.empty()) {
     unchecked_.emplace("updates made while the coordinator lagged, until afterwards");
   }
-  GateState state = !up || lagging || told_to_end_ ? GateState::kOpen : GateState::kChecking;
-  std::map<uint64_t, GateState> others;
-  const auto set = [&](const Finding& finding, GateState to) {
-    const proto::Kin* kin = known_.KinOf(finding);
-    if (kin == nullptr) state = to, others.clear();
-    for (int i = 0; kin != nullptr && i < kin->processes_size(); ++i)
-      others[kin->processes(i)] = to;
-  };
-  // Checking may have halted at an error that the job is to survive.
-  for (const Finding& finding : report_.findings()) {
-    if (finding.halted()) set(finding, GateState::kOpen);
+  enforcer_.MoveGates(/*coming=*/up && !lagging);
+}
+
+void Agent::Stop(const Finding& finding) {
+  const Victims victims =
+      enforcer_.TakeVictims(finding, has_had_ranks_ ? std::nullopt : command_.process());
+  stop_at_ = absl::InfiniteFuture();
+  // The ranks here may have failed by themselves, or been ended by the stop on another machine.
+  if (victims.ranks.empty() && finding.kind() == Finding::RANK_EXITED) return;
+  const bool after_a_wait = !IsMismatch(finding);
+
+  stopping_ = stopped_ = true;
+  AnnounceRanks();
+  for (const uint64_t process : victims.ids) {
+    proto::Event& event = sender_.Queue();
+    event.set_process(process);
+    event.mutable_ending()->set_kind(proto::Ending::STOPPED);
   }
-  for (const Finding& finding : report_.findings()) {
-    if (Stops(finding)) set(finding, GateState::kClosed);
+  sender_.Flush(Now());
+  ResolveSites();
+  options_.tells_before_stop ? observer_.Found(Completed()) : observer_.Stopping(Completed());
+  if (after_a_wait) ras_ = AskRas(victims.ranks);
+  const StopOutcome outcome = StopRanks(
+      {victims.ranks, victims.spared, after_a_wait, options_.grace,
+       [this](const ProcessId& process) { return journals_.SavingOf(process); }, [this] { Turn(); },
+       [this](const std::string& message) { observer_.Trouble(message); }});
+  cut_off_.insert(cut_off_.end(), outcome.cut_off.begin(), outcome.cut_off.end());
+  for (const ProcessId& survivor : outcome.survivors) {
+    unkillable_ = true;
+    unchecked_.insert(absl::StrCat("process ", survivor.pid, ", which could not be killed"));
+    observer_.Trouble(absl::StrCat("process ", survivor.pid, " on ", HostName(),
+                                   " could not be killed. It is stuck in the kernel, usually on a "
+                                   "file system or a GPU driver; the node may need a restart"));
   }
-  for (const uint64_t victim : victims_) others[victim] = GateState::kClosed;
-  journals_.SetGateState(state, others);
+  stopping_ = false;
+  tell_at_ = Now() + kLauncherTime;
 }
 
 void Agent::AnnounceRanks() {
@@ -288,12 +256,13 @@ void Agent::AnnounceRanks() {
   observer_.Watching(report_.ranks_seen(), report_.world_size());
 }
 
-// The lines go to the coordinator and the trace too, whose readers may not have the files.
+// Sends the sites' lines of code to the coordinator and the trace too, whose readers may not have
+// the source files.
 void Agent::ResolveSites() {
   for (proto::Site& site : rankwatch::ResolveSites(report_)) {
-    *unsent_.emplace_back().mutable_site() = std::move(site);
+    *sender_.Queue().mutable_site() = std::move(site);
   }
-  if (!unsent_.empty()) Flush();
+  if (sender_.has_unsent()) sender_.Flush(Now());
 }
 
 void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
@@ -302,12 +271,13 @@ void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
        TakeVerdicts(Now())) {
     pollfd ready = {uplink_.ready_fd(), POLLIN};
     poll(&ready, 1, static_cast<int>(absl::ToInt64Milliseconds(kBusy.heartbeat)));
-    if (Now() - last_sent_ >= std::max(kBusy.heartbeat, uplink_.pace())) Flush();
+    if (Now() - sender_.last_sent() >= std::max(kBusy.heartbeat, uplink_.pace()))
+      sender_.Flush(Now());
   }
 }
 
 void Agent::Finish() {
-  while (const Finding* fatal = Fatal()) Stop(*fatal);
+  while (const Finding* fatal = enforcer_.Fatal()) Stop(*fatal);
 
   // Ranks that outlive the command may write for ever, so the reading is bounded too.
   const absl::Time deadline = Now() + kLastVerdictLimit;
@@ -315,18 +285,18 @@ void Agent::Finish() {
   for (bool more = true; more && Now() < deadline;) {
     std::vector<proto::Event> events = journals_.Read();
     more = !events.empty() || journals_.has_unread();
-    absl::c_move(events, std::back_inserter(unsent_));
-    if (!unsent_.empty()) Flush();
+    for (proto::Event& event : events) sender_.Queue() = std::move(event);
+    if (sender_.has_unsent()) sender_.Flush(Now());
   }
-  Flush(/*last=*/true);
+  sender_.Flush(Now(), /*last=*/true);
   uplink_.Urge(Now());
   Await(kLastVerdictLimit, [&] { return uplink_.all_answered(); });
   const bool answering = uplink_.all_answered();
-  if (answering && !told_to_end_) {
+  if (answering && !enforcer_.told_to_end()) {
     Await(kPeersEndTime + 2 * uplink_.pace(), [&] { return agents_running_ == 0; });
   }
   // A mismatch can end the command by itself, and leave some of its ranks waiting.
-  while (const Finding* fatal = Fatal()) Stop(*fatal);
+  while (const Finding* fatal = enforcer_.Fatal()) Stop(*fatal);
   ResolveSites();
   uplink_.Close();
   Await(answering ? kLastVerdictLimit : absl::ZeroDuration(), [&] { return have_last_verdict_; });

@@ -2,6 +2,7 @@
 #define WATCHDOG_AGENT_AGENT_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -10,12 +11,13 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "proto/coordinator.pb.h"
-#include "watchdog/agent/command.h"
-#include "watchdog/agent/journals.h"
+#include "watchdog/agent/control/command.h"
+#include "watchdog/agent/enforcer.h"
+#include "watchdog/agent/journals/journals.h"
 #include "watchdog/agent/known_findings.h"
 #include "watchdog/agent/stack_taker.h"
-#include "watchdog/agent/uplink.h"
-#include "watchdog/trace/writer.h"
+#include "watchdog/agent/uplink/batch_sender.h"
+#include "watchdog/base/host.h"
 
 namespace rankwatch {
 
@@ -30,7 +32,7 @@ class Agent {
     virtual void Watching(int ranks_seen, int world_size) = 0;
     // Called again when the findings change.
     virtual void Found(const proto::Report& report) = 0;
-    // Ranks are about to be stopped. Found follows once their launcher has had its say.
+    // Ranks are about to be stopped. Found follows once their launcher has printed its own errors.
     virtual void Stopping(const proto::Report& report) = 0;
     virtual void Trouble(const std::string& message) = 0;
   };
@@ -47,6 +49,7 @@ class Agent {
     std::string py_spy;
     // The scheduler may end this agent as soon as the ranks have ended.
     bool tells_before_stop = false;
+    std::function<uint64_t()> clock = MonotonicNs;
   };
 
   // `trace` is null if there is no room for one.
@@ -57,12 +60,10 @@ class Agent {
   proto::Report Run();
 
  private:
+  absl::Time Now() const { return absl::FromUnixNanos(options_.clock()); }
   proto::Hello Greeting() const;
   void Turn();
   bool InHaste() const;
-  void Flush(bool last = false);
-  void StoreGreeting();
-  void Store(proto::AgentMessage& message);
   void SendEnding(proto::Ending::Kind kind, int signal);
   void Forward(absl::Time now);
   void TakeVerdicts(absl::Time now);
@@ -73,50 +74,36 @@ class Agent {
   void ResolveSites();
   void Stop(const proto::Finding& finding);
   void Finish();
-  // With what the agent itself knows.
+  // The report, with what only the agent knows: whether it stopped the job, and what that cut off.
   const proto::Report& Completed();
-
-  // Whether the finding has ranks that are still to be stopped, or is the first to say so.
-  bool Stops(const proto::Finding& finding) const;
-  const proto::Finding* Fatal() const;
 
   const Options options_;
   Command& command_;
   Journals& journals_;
   Uplink uplink_;
-  trace::Writer* const trace_;
+  BatchSender sender_;
   Observer& observer_;
   StackTaker stack_taker_;
   KnownFindings known_;
+  Enforcer enforcer_{options_.stop_on, known_, journals_};
   proto::Report& report_ = known_.report();
 
-  std::vector<proto::Event> unsent_;
-  WatchedProcess::Awaited awaited_;  // As of the last batch.
-  uint64_t batches_ = 0, batches_stored_ = 0;
-  absl::Time last_stored_ = absl::InfinitePast();
-  absl::Time last_sent_ = absl::InfinitePast();
-  absl::Time next_turn_ = absl::InfinitePast();
   absl::Time last_read_ = absl::InfinitePast();
   absl::Time last_event_ = absl::InfinitePast();
   std::optional<absl::Time> last_verdict_;
-  std::optional<uint64_t> job_time_offset_ns_;  // From the monotonic clock.
   absl::Time announce_at_ = absl::InfiniteFuture();
   absl::Time stop_at_ = absl::InfiniteFuture();
   absl::Time tell_at_ = absl::InfinitePast();
-  std::set<uint64_t> acted_on_;  // The ids of findings.
-  std::set<uint64_t> victims_;
 
   std::set<std::string> unchecked_;
   std::vector<std::string> ras_, cut_off_;
   uint32_t agents_running_ = 0;
-  uint64_t run_ = 0;  // The coordinator's id of the job.
   Uplink::State told_state_ = Uplink::State::kUp;
   bool has_peers_ = false;  // Other agents have been heard of.
   bool announced_ = false, announced_all_ = false;
   bool have_last_verdict_ = false;
   bool has_had_ranks_ = false;
   bool stopping_ = false, stopped_ = false, unkillable_ = false;
-  bool told_to_end_ = false;
 };
 
 }  // namespace rankwatch

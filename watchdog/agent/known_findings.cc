@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "proto/rank_runs.h"
-#include "watchdog/agent/watched_process.h"
+#include "watchdog/base/host.h"
+#include "watchdog/wire/rank_runs.h"
 
 namespace rankwatch {
 namespace {
@@ -16,7 +16,8 @@ bool Alike(const Finding& a, const Finding& b) {
   return a.kind() == b.kind() && std::ranges::equal(a.culprits(), b.culprits());
 }
 
-// A state that holds is seen again, and an event is not.
+// A new coordinator finds a hang again while it lasts, but never gets the event that proved a
+// mismatch.
 bool FoundAgain(const Finding& finding) {
   return !finding.resolved() && finding.proof_process() == 0;
 }
@@ -27,7 +28,7 @@ void KnownFindings::Take(proto::Verdict& verdict, uint64_t now_ns) {
   if (verdict.has_report()) {
     report_ = std::move(*verdict.mutable_report());
     UnpackRanks(report_);
-    for (const auto& [id, kin] : verdict.kin()) kin_[id] = kin;
+    for (const auto& [id, family] : verdict.families()) families_[id] = family;
     // The coordinator cannot know how long its verdict takes to arrive.
     for (Finding& finding : *report_.mutable_findings()) {
       if (finding.proof_time_ns() == 0 || !owns_(finding.proof_process())) continue;
@@ -42,9 +43,9 @@ void KnownFindings::Take(proto::Verdict& verdict, uint64_t now_ns) {
   report_.set_job_time_ns(verdict.job_time_ns());
 }
 
-const proto::Kin* KnownFindings::KinOf(const Finding& finding) const {
-  const auto kin = kin_.find(finding.id());
-  return kin == kin_.end() ? nullptr : &kin->second;
+const proto::Family* KnownFindings::FamilyOf(const Finding& finding) const {
+  const auto family = families_.find(finding.id());
+  return family == families_.end() ? nullptr : &family->second;
 }
 
 void KnownFindings::NoticeRestart() {

@@ -33,14 +33,14 @@ class KnownFindings {
   bool TakeNews() { return std::exchange(news_, false); }
 
   // Null if the error is about the whole job.
-  const proto::Kin* KinOf(const proto::Finding& finding) const;
+  const proto::Family* FamilyOf(const proto::Finding& finding) const;
 
  private:
   void AddOwn();
 
   const std::function<bool(uint64_t)> owns_;
   proto::Report report_;
-  std::map<uint64_t, proto::Kin> kin_;
+  std::map<uint64_t, proto::Family> families_;
   std::map<uint64_t, double> detection_ms_;  // By the time of the call that completed the proof.
   std::vector<proto::Finding> earlier_;
   std::optional<proto::Finding> cut_off_;

@@ -7,9 +7,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_replace.h"
-#include "proto/printable.h"
-#include "proto/sites.h"
+#include "watchdog/base/printable.h"
 #include "watchdog/stacks/symbols.h"
+#include "watchdog/wire/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -43,19 +43,24 @@ bool Resolve(proto::Site& site) {
 
 }  // namespace
 
-std::vector<proto::Site> ResolveSites(proto::Report& report) {
+std::vector<proto::Site> ResolveSites(const std::vector<proto::Site*>& sites) {
   std::map<uint64_t, proto::Site> resolved;
   std::vector<proto::Site> gained;
-  for (proto::Finding& finding : *report.mutable_findings()) {
-    for (proto::Site* site : SitesOf(finding)) {
-      const auto [entry, fresh] = resolved.emplace(site->id(), *site);
-      if (fresh && resolved.size() <= kMaxSites && Resolve(entry->second)) {
-        gained.push_back(entry->second);
-      }
-      *site = entry->second;
-    }
+  for (proto::Site* site : sites) {
+    const auto [entry, fresh] = resolved.emplace(site->id(), *site);
+    if (fresh && resolved.size() <= kMaxSites && Resolve(entry->second))
+      gained.push_back(entry->second);
+    *site = entry->second;
   }
   return gained;
+}
+
+std::vector<proto::Site> ResolveSites(proto::Report& report) {
+  std::vector<proto::Site*> sites;
+  for (proto::Finding& finding : *report.mutable_findings()) {
+    for (proto::Site* site : SitesOf(finding)) sites.push_back(site);
+  }
+  return ResolveSites(sites);
 }
 
 }  // namespace rankwatch

@@ -7,8 +7,11 @@
 
 namespace rankwatch {
 
-// Looks up, in this machine's files, the line and its text for each site in the report that lacks
-// them. Returns the sites that gained something. Reading debug information can take seconds.
+// Looks up, in this machine's files, the line and its text for each of the sites that lacks them.
+// Returns those that gained something. Reading debug information can take seconds.
+std::vector<proto::Site> ResolveSites(const std::vector<proto::Site*>& sites);
+
+// The same for the sites that the report prints.
 std::vector<proto::Site> ResolveSites(proto::Report& report);
 
 }  // namespace rankwatch

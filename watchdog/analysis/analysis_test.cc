@@ -43,6 +43,28 @@ TEST(Analysis, NamesEachWayThatCallsDiffer) {
   }
 }
 
+TEST(Analysis, EveryPairOfCollectivesSwappedOrSkipped) {
+  const proto::Operation kCollectives[] = {
+      proto::ALL_REDUCE, proto::REDUCE,     proto::REDUCE_SCATTER, proto::BROADCAST,
+      proto::ALL_GATHER, proto::ALL_TO_ALL, proto::GATHER,         proto::SCATTER};
+  const auto when_rank_1_calls = [](const auto& usual, const std::vector<proto::Operation>& odd) {
+    FakeJob job(3);
+    for (const proto::Operation operation : usual) job.Only({0, 2}).Call(Sig(operation));
+    for (const proto::Operation operation : odd) job.Rank(1).Call(Sig(operation));
+    return job.Findings();
+  };
+  const auto blames_it = OneFinding(IsError(Finding::OP_MISMATCH), Blames(1));
+  for (const proto::Operation first : kCollectives) {
+    for (const proto::Operation second : kCollectives) {
+      if (first == second) continue;
+      const std::vector usual = {first, second};
+      EXPECT_THAT(when_rank_1_calls(usual, usual), IsEmpty());
+      EXPECT_THAT(when_rank_1_calls(usual, {second, first}), blames_it);
+      EXPECT_THAT(when_rank_1_calls(usual, {second}), blames_it);
+    }
+  }
+}
+
 TEST(Analysis, SameBytesInABroadcastAreNoError) {
   EXPECT_THAT(WhenRank2Calls(Sig(proto::BROADCAST, 16, proto::U8), Sig(proto::BROADCAST, 4)),
               IsEmpty());

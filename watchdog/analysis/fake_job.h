@@ -29,6 +29,12 @@ inline proto::Signature Sig(proto::Operation operation, uint64_t count = 1,
   return signature;
 }
 
+inline proto::Event KilledBy(int signal) {
+  proto::Event event;
+  event.mutable_exited()->set_signal(signal);
+  return event;
+}
+
 // Lets a test tell the story of a job, one process per rank, to a real Analysis.
 class FakeJob {
  public:

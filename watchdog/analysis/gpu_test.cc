@@ -19,12 +19,6 @@ MATCHER_P3(IsFinding, kind, severity, culprit, "") {
          arg.culprits(0) == culprit;
 }
 
-proto::Event KilledBy(int signal) {
-  proto::Event event;
-  event.mutable_exited()->set_signal(signal);
-  return event;
-}
-
 TEST(UnmetCall, IsAStallThatTheTimeoutEnds) {
   FakeJob job(3, {.timeout = absl::Minutes(1)});
   job.All().UseGpu().AllReduce();

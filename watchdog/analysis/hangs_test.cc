@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <csignal>
+#include <random>
+#include <vector>
 
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
@@ -18,12 +21,6 @@ constexpr uint64_t kOther = 200;
 
 auto Is(Finding::Kind kind) { return Property(&Finding::kind, kind); }
 auto Resolved() { return Property(&Finding::resolved, true); }
-
-proto::Event KilledBy(int signal) {
-  proto::Event event;
-  event.mutable_exited()->set_signal(signal);
-  return event;
-}
 
 void WaitInOppositeOrders(FakeJob& job) {
   job.All().Join(kOther);
@@ -147,6 +144,30 @@ TEST(RankExited, IsListedUnderTheMismatchThatCausedIt) {
   job.Run(Seconds(10));
   EXPECT_THAT(job.Findings(), OneFinding(IsError(Finding::SIZE_MISMATCH), Blames(1),
                                          Property(&Finding::exits_size, 1)));
+}
+
+TEST(Straggler, EqualRanksThatPauseAtRandomMakeNone) {
+  for (int seed = 0; seed < 20; ++seed) {
+    std::mt19937 random(seed);
+    const int ranks = 2 + seed % 5;
+    const uint64_t step_ms = 5 + random() % 500;
+    FakeJob job(ranks);
+    for (int step = 0; step < 100; ++step) {
+      std::vector<uint64_t> busy_ms(ranks);
+      for (uint64_t& ms : busy_ms)
+        ms = step_ms + random() % (step_ms / 5) + (random() % 20 == 0 ? 3000 : 0);
+      for (int rank = 0; rank < ranks; ++rank) {
+        proto::Event event;
+        event.mutable_mark()->set_kind(proto::Mark::STEP);
+        event.mutable_mark()->set_compute_ns(busy_ms[rank] * 1'000'000);
+        event.mutable_mark()->set_waiting_ns((std::ranges::max(busy_ms) - busy_ms[rank]) *
+                                             1'000'000);
+        job.Rank(rank).Send(event);
+      }
+      job.Run(Seconds(0.1));
+    }
+    EXPECT_THAT(job.Findings(), IsEmpty()) << "seed " << seed;
+  }
 }
 
 TEST(Straggler, OneSlowStepMakesNone) {

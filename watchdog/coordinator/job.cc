@@ -4,17 +4,17 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "proto/rank_runs.h"
-#include "proto/silence.h"
 #include "watchdog/coordinator/job_clock.h"
-#include "watchdog/report/wording.h"
+#include "watchdog/report/wording/wording.h"
+#include "watchdog/wire/rank_runs.h"
+#include "watchdog/wire/silence.h"
 
 namespace rankwatch {
 namespace {
 
 using proto::Finding;
 
-constexpr absl::Duration kRollCallInterval = absl::Milliseconds(100);
+constexpr absl::Duration kSilenceCheckInterval = absl::Milliseconds(100);
 
 // With more agents than this, batches are answered and reports are made only now and then.
 constexpr size_t kFewAgents = 32;
@@ -22,8 +22,10 @@ constexpr absl::Duration kAnswerInterval = absl::Milliseconds(1500);
 constexpr absl::Duration kReportInterval = absl::Milliseconds(50);
 constexpr absl::Duration kMaxPace = absl::Seconds(2);
 
-// A lag below the first is usual. No more than the second is allowed for.
-constexpr absl::Duration kUsualLag = absl::Milliseconds(500), kMaxLag = absl::Seconds(30);
+proto::Report Worded(proto::Report report) {
+  Explain(report);
+  return report;
+}
 
 Policy PolicyOf(const proto::Hello& hello, Policy policy = {}) {
   policy.tolerated = {hello.tolerated().begin(), hello.tolerated().end()};
@@ -46,7 +48,7 @@ bool Job::crowded() const { return agents_.size() > kFewAgents; }
 
 // A coordinator that has fallen behind catches up sooner with fewer and larger batches.
 absl::Duration Job::pace() const {
-  const absl::Duration for_lag = crowded() ? 2 * typical_lag_ : absl::ZeroDuration();
+  const absl::Duration for_lag = crowded() ? 2 * lag_.typical() : absl::ZeroDuration();
   return std::min(std::max(kPacePerAgent * attached_.size(), for_lag), kMaxPace);
 }
 
@@ -55,11 +57,10 @@ void Job::Attach(Listener& listener, const proto::Hello& hello, absl::Time now) 
   now_ = std::max(now_, now);
   if (!analysis_.limits().ok()) return listener.Refuse(analysis_.limits());
   Agent*& known = by_id_[hello.agent()];
-  if (known == nullptr || hello.agent() == 0) {
+  if (known == nullptr) {
     known = &agents_.emplace_back(static_cast<int>(agents_.size()));
-    known->ended = hello.agent() == 0;
-    running_ += !known->ended;
-    // Counts that it has from this coordinator are not an earlier one's.
+    ++running_;
+    // The hello's count is an earlier coordinator's only if this one has checked nothing yet.
     if (analysis_.operations_checked() == 0) {
       checked_before_ = std::max(checked_before_, hello.operations_checked());
     }
@@ -70,11 +71,10 @@ void Job::Attach(Listener& listener, const proto::Hello& hello, absl::Time now) 
     agent.listener->Refuse(absl::AbortedError("the agent has made a new stream"));
   }
   agent.listener = &listener;
-  agent.lists_awaited = hello.lists_awaited();
   agent.report_due = report_revision_ != 0;
   agent.heard = now_;
   attached_[&listener] = &agent;
-  marks_.ForgetTold(agent.index);
+  verified_.ForgetTold(agent.index);
   analysis_.SetAgents(static_cast<int>(agents_.size()), static_cast<int>(hello.agents()));
 }
 
@@ -90,11 +90,10 @@ bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
   if (fresh) {
     agent.batch = std::max(agent.batch, batch.number());
     if (batch.job_time_ns() != 0) agent.lag = now_ - absl::FromUnixNanos(batch.job_time_ns());
-    const absl::Duration lag = std::clamp(agent.lag, absl::ZeroDuration(), kMaxPace);
-    typical_lag_ += (lag - typical_lag_) / (2 * std::ssize(agents_));
-    NoticeLag(agent.lag);
-    // An agent that is back first asks what is missing here.
-    if (agent.silent && (batch.number() != 0 || !agent.lists_awaited)) {
+    lag_.Add(agent.lag, static_cast<int>(agents_.size()), now_);
+    analysis_.SetLag(lag_.worst());
+    // A new stream starts with a batch of number zero, which only asks what has to be sent again.
+    if (agent.silent && batch.number() != 0) {
       SetContact(agent, proto::Contact::HEARD);
     }
     for (const proto::Event& event : batch.events()) Notice(agent, event);
@@ -105,27 +104,16 @@ bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
     for (const auto& [key, each] : attached_) each->listener->Refuse(analysis_.limits());
     return false;
   }
-  if (ends || now_ >= next_roll_call_) CallTheRoll();
+  if (ends || now_ >= next_silence_check_) CheckSilence();
 
-  const bool patient = crowded() && agent.lists_awaited;
-  const bool reached = marks_.Await(agent.index, patient ? &batch.awaited() : nullptr);
+  const bool patient = crowded();
+  const bool reached = verified_.Await(agent.index, patient ? &batch.awaited() : nullptr);
   if (!patient || reached || ends || batch.number() == 0 || agent.report_due ||
       now_ - agent.answered >= kAnswerInterval) {
     due_.push_back(agent.index);
   }
   Announce();
   return fresh;
-}
-
-// Other agents' batches may be waiting as long to be read, which is no fault of their ranks. A
-// batch from ahead of the job's clock shows that the coordinator has not been running.
-void Job::NoticeLag(absl::Duration lag) {
-  lag = absl::AbsDuration(lag) < kUsualLag ? absl::ZeroDuration()
-                                           : std::min(absl::AbsDuration(lag), kMaxLag);
-  if (lag < worst_lag_ && now_ < worst_lag_until_) return;
-  worst_lag_ = lag;
-  worst_lag_until_ = now_ + 2 * lag;
-  analysis_.SetLag(lag);
 }
 
 void Job::Refuse(const absl::Status& why) {
@@ -139,24 +127,24 @@ void Job::Notice(Agent& agent, const proto::Event& event) {
   const uint64_t process = event.process();
   switch (event.what_case()) {
     case proto::Event::kStarted:
-      agent.processes.insert(process);
+      agent.processes.running.insert(process);
       owners_.try_emplace(process, &agent);
       break;
     case proto::Event::kExited:
     case proto::Event::kContact:
-      agent.processes.erase(process);
+      agent.processes.running.erase(process);
       owners_.erase(process);
       break;
     case proto::Event::kJoin:
       owners_[process] = &agent;
-      if (event.join().communicator() != 0) agent.ranks.insert(process);
-      marks_.Join(agent.index, event.join().communicator());
+      if (event.join().communicator() != 0) agent.processes.ranks.insert(process);
+      verified_.Join(agent.index, event.join().communicator());
       // The rank may have come into a family that has an error.
       agent.report_due |= agent.withheld || (!report_.findings().empty() &&
                                              report_.findings(0).severity() == Finding::ERROR);
       break;
     case proto::Event::kLeave:
-      marks_.Leave(agent.index, event.leave().communicator());
+      verified_.Leave(agent.index, event.leave().communicator());
       break;
     default:
       break;
@@ -175,7 +163,7 @@ proto::Verdict Job::Detach(Listener& listener, absl::Time now) {
     }
     if (!abandoned_ &&
         (!crowded() || attached_.empty() || now_ - reported_at_ >= 10 * kReportInterval)) {
-      CallTheRoll();
+      CheckSilence();
       analysis_.Tick(now_);
       MakeReport();
     }
@@ -205,14 +193,14 @@ proto::Report Job::End() {
   if (!analysis_.limits().ok()) {
     report_.add_unchecked(absl::StrCat("the rest of the job: ", analysis_.limits().message()));
   }
-  return report_;
+  return Worded(report_);
 }
 
 void Job::SetContact(Agent& agent, proto::Contact::State state) {
   agent.silent = state != proto::Contact::HEARD;
   proto::Batch batch;
   batch.set_time_ns(1 + absl::ToInt64Nanoseconds(now_ - agent.heard));
-  for (const uint64_t process : agent.processes) {
+  for (const uint64_t process : agent.processes.running) {
     proto::Event& event = *batch.add_events();
     event.set_process(process);
     event.set_time_ns(1);
@@ -221,9 +209,9 @@ void Job::SetContact(Agent& agent, proto::Contact::State state) {
   analysis_.Add(batch, now_);
 }
 
-void Job::CallTheRoll() {
-  next_roll_call_ = now_ + kRollCallInterval;
-  const absl::Duration limit = SilenceLimit(stall_after_, pace()) + 2 * worst_lag_;
+void Job::CheckSilence() {
+  next_silence_check_ = now_ + kSilenceCheckInterval;
+  const absl::Duration limit = SilenceLimit(stall_after_, pace()) + 2 * lag_.worst();
   const int before = std::exchange(running_, 0);
   for (Agent& agent : agents_) {
     if (!agent.silent && !agent.ended && now_ - agent.heard >= limit) {
@@ -238,10 +226,10 @@ void Job::CallTheRoll() {
 }
 
 void Job::Announce() {
-  full_ =
-      attached_.size() == agents_.size() && analysis_.complete() && !analysis_.kinship().forming();
+  full_ = attached_.size() == agents_.size() && analysis_.complete() &&
+          !analysis_.connected().forming();
   for (const auto& [communicator, sequence] : analysis_.TakeVerified()) {
-    marks_.Advance(communicator, sequence, due_);
+    verified_.Advance(communicator, sequence, due_);
   }
   for (const auto& [process, request] : analysis_.TakeStackRequests()) {
     const auto ask = [&, process, request](Agent& agent) ABSL_NO_THREAD_SAFETY_ANALYSIS {
@@ -268,7 +256,8 @@ void Job::ReviseReport() {
     MakeReport();
   }
   if (!untold_since_) return;
-  // A large report is sent once, when the culprits are known. The marks stop short meanwhile.
+  // A large report is sent once, when the culprits are known. No call past it is verified
+  // meanwhile.
   if (crowded() && now_ - *untold_since_ < kSettleTime &&
       !std::ranges::all_of(report_.findings(), &Finding::settled)) {
     return;
@@ -286,7 +275,6 @@ void Job::MakeReport() {
   report_.set_attempt(attempt_);
   report_.set_job_time_ns(absl::ToUnixNanos(now_));
   report_.set_operations_checked(report_.operations_checked() + checked_before_);
-  Explain(report_);
   if (crowded()) PackRanks(packed_.emplace(report_));
   reported_at_ = now_;
   if (std::exchange(report_revision_, analysis_.revision()) != analysis_.revision()) {
@@ -296,11 +284,13 @@ void Job::MakeReport() {
 }
 
 void Job::PassOnFindings(bool settled_only) {
-  for (const Finding& finding : report_.findings()) {
-    if (options_.on_finding && (finding.settled() || !settled_only) &&
-        passed_on_.emplace(finding.id(), finding.kind(), finding.severity()).second) {
-      options_.on_finding(report_, finding);
-    }
+  std::optional<proto::Report> worded;
+  for (int i = 0; options_.on_finding && i < report_.findings_size(); ++i) {
+    const Finding& finding = report_.findings(i);
+    if (settled_only && !finding.settled()) continue;
+    if (!passed_on_.emplace(finding.id(), finding.kind(), finding.severity()).second) continue;
+    if (!worded) worded = Worded(report_);
+    options_.on_finding(*worded, worded->findings(i));
   }
 }
 
@@ -315,44 +305,16 @@ proto::Verdict Job::VerdictFor(Agent& agent) {
   verdict.set_ranks_seen(analysis_.processes().ranks_seen());
   verdict.set_world_size(analysis_.processes().world_size());
   verdict.set_operations_checked(analysis_.operations_checked() + checked_before_);
-  marks_.Tell(agent.index, *verdict.mutable_verified());
+  verified_.Tell(agent.index, *verdict.mutable_verified());
   verdict.mutable_stack_requests()->insert(agent.stack_requests.begin(),
                                            agent.stack_requests.end());
   agent.stack_requests.clear();
   if (!std::exchange(agent.report_due, false)) return verdict;
 
-  *verdict.mutable_report() = packed_ && agent.lists_awaited ? *packed_ : report_;
-  TailorReport(agent, verdict);
+  *verdict.mutable_report() = packed_ ? *packed_ : report_;
+  KeepOwnFamilies(agent.processes, analysis_.connected(), agents_.size() == 1, verdict);
+  agent.withheld = verdict.report().findings_size() < report_.findings_size();
   return verdict;
-}
-
-// The tasks of one Slurm step may be unrelated programs, whose findings are nothing to each other.
-void Job::TailorReport(Agent& agent, proto::Verdict& verdict) {
-  const Kinship& kinship = analysis_.kinship();
-  auto& findings = *verdict.mutable_report()->mutable_findings();
-  const auto foreign = [&](const Finding& finding) {
-    const uint64_t family = kinship.FamilyOf(finding.witness());
-    const auto apart = [&](uint64_t rank) {
-      return !kinship.Incomplete(rank) && kinship.FamilyOf(rank) != family;
-    };
-    return finding.witness() != 0 && !agent.processes.contains(finding.witness()) &&
-           !agent.ranks.empty() && std::ranges::all_of(agent.ranks, apart) &&
-           (family != 0 || agents_.size() > 1);
-  };
-  findings.erase(std::remove_if(findings.begin(), findings.end(), foreign), findings.end());
-  agent.withheld = findings.size() < report_.findings_size();
-
-  for (const Finding& finding : findings) {
-    if (finding.severity() != Finding::ERROR || finding.witness() == 0) continue;
-    proto::Kin& kin = (*verdict.mutable_kin())[finding.id()];
-    kin.set_incomplete(kinship.Incomplete(finding.witness()));
-    const uint64_t family = kinship.FamilyOf(finding.witness());
-    for (const uint64_t process : agent.processes) {
-      if (process == finding.witness() || (family != 0 && kinship.FamilyOf(process) == family)) {
-        kin.add_processes(process);
-      }
-    }
-  }
 }
 
 proto::JobStatus Job::Status(const proto::StatusRequest* request) {
@@ -369,7 +331,7 @@ proto::JobStatus Job::Status(const proto::StatusRequest* request) {
   status.set_job_time_ns(absl::ToUnixNanos(now_));
   if (request != nullptr) {
     MakeReport();
-    *status.mutable_report() = report_;
+    *status.mutable_report() = Worded(report_);
     std::optional<absl::Time> since;
     if (request->stacks()) {
       since = request->stacks_since_ns() == 0
@@ -383,7 +345,8 @@ proto::JobStatus Job::Status(const proto::StatusRequest* request) {
   if (stands != report_.findings().end()) {
     status.mutable_finding()->set_kind(stands->kind());
     status.mutable_finding()->set_severity(stands->severity());
-    status.mutable_finding()->set_summary(stands->summary());
+    status.mutable_finding()->set_summary(
+        Worded(report_).findings(stands - report_.findings().begin()).summary());
   }
   return status;
 }

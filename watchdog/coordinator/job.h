@@ -12,14 +12,15 @@
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
-#include "absl/container/btree_set.h"
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/synchronization/mutex.h"
 #include "absl/time/time.h"
 #include "proto/coordinator.pb.h"
 #include "watchdog/analysis/analysis.h"
-#include "watchdog/coordinator/marks.h"
+#include "watchdog/coordinator/family_report.h"
+#include "watchdog/coordinator/lag.h"
+#include "watchdog/coordinator/verified_calls.h"
 
 namespace rankwatch {
 
@@ -70,7 +71,7 @@ class Job {
   // The coordinator is going away, so what becomes of the streams says nothing about the job.
   void Abandon();
 
-  // The report for the whole job. Findings that were never settled are passed on now.
+  // The worded report for the whole job. Findings that were never settled are passed on now.
   proto::Report End();
 
   // Without `request`, the job's report and whereabouts are left out.
@@ -90,26 +91,22 @@ class Job {
   struct Agent {
     int index;
     Listener* listener = nullptr;
-    absl::btree_set<uint64_t> processes;  // That are running.
-    absl::btree_set<uint64_t> ranks;      // Also those that have ended.
+    AgentProcesses processes;
     uint64_t batch = 0;
     absl::Time heard, answered;
     absl::Duration lag;
     std::vector<std::pair<uint64_t, uint64_t>> stack_requests;
-    bool lists_awaited = false;
     bool report_due = false;
     bool withheld = false;  // Its last report lacked another family's finding.
     bool silent = false;
-    bool ended = false;  // Its command has, or it is too old to say so.
+    bool ended = false;  // Its command has.
   };
 
   void Notice(Agent& agent, const proto::Event& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetContact(Agent& agent, proto::Contact::State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  void NoticeLag(absl::Duration lag) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-
   // Finds the agents that have gone silent, and counts those that run.
-  void CallTheRoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void CheckSilence() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Sends a verdict to the agents in `due_`, and to others that there is news for.
   void Announce() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -117,7 +114,6 @@ class Job {
   void MakeReport() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void PassOnFindings(bool settled_only) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   proto::Verdict VerdictFor(Agent& agent) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  void TailorReport(Agent& agent, proto::Verdict& verdict) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // In a large job, an agent is not told of everything at once.
   bool crowded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -132,12 +128,10 @@ class Job {
 
   absl::Mutex mutex_;
   absl::Time now_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
-  absl::Time next_roll_call_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
+  absl::Time next_silence_check_ ABSL_GUARDED_BY(mutex_) = absl::InfinitePast();
   Analysis analysis_ ABSL_GUARDED_BY(mutex_);
   uint64_t checked_before_ ABSL_GUARDED_BY(mutex_) = 0;  // By an earlier coordinator.
-  absl::Duration typical_lag_ ABSL_GUARDED_BY(mutex_);
-  absl::Duration worst_lag_ ABSL_GUARDED_BY(mutex_);  // Of late.
-  absl::Time worst_lag_until_ ABSL_GUARDED_BY(mutex_);
+  Lag lag_ ABSL_GUARDED_BY(mutex_);
   bool abandoned_ ABSL_GUARDED_BY(mutex_) = false;
 
   std::deque<Agent> agents_ ABSL_GUARDED_BY(mutex_);
@@ -145,7 +139,7 @@ class Job {
   absl::flat_hash_map<const Listener*, Agent*> attached_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, Agent*> owners_ ABSL_GUARDED_BY(mutex_);  // By process.
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
-  Marks marks_ ABSL_GUARDED_BY(mutex_);
+  VerifiedCalls verified_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> due_ ABSL_GUARDED_BY(mutex_);
 
   proto::Report report_ ABSL_GUARDED_BY(mutex_);

@@ -5,7 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "proto/printable.h"
+#include "watchdog/base/printable.h"
 
 namespace rankwatch {
 namespace {
@@ -50,7 +50,7 @@ struct Jobs::Live {
   JobClock clock;
   Job job;
   std::atomic<bool> has_error = false;
-  std::atomic<int64_t> charged = 0;
+  std::atomic<int64_t> counted = 0;
 
   // Changed only under the lock of Jobs.
   std::atomic<size_t> seats = 0;
@@ -64,17 +64,16 @@ Jobs::Seat::Seat(Jobs& jobs, std::shared_ptr<Live> live, Job::Listener& listener
     : jobs_(jobs), live_(std::move(live)), listener_(listener) {
   if (jobs_.options_.keeps_traces) {
     const absl::MutexLock lock(jobs_.mutex_);
-    const uint64_t id = hello.agent() != 0 ? hello.agent() : live_->traces.size();
     proto::Hello stored = hello;
     stored.set_run(live_->run);
-    trace_ = &live_->traces.try_emplace(id, stored).first->second;
+    trace_ = &live_->traces.try_emplace(hello.agent(), stored).first->second;
   }
   live_->job.Attach(listener_, hello, live_->Now());
 }
 
 void Jobs::Seat::Add(const proto::AgentMessage& message) {
   if (!live_->job.Add(listener_, message.batch(), live_->Now())) return;
-  jobs_.Charge(*live_);
+  jobs_.CountMemory(*live_);
   if (trace_ == nullptr) return;
   const absl::MutexLock lock(trace_->mutex);
   if (live_->has_error) trace_->recent.Freeze();
@@ -93,6 +92,9 @@ absl::StatusOr<std::unique_ptr<Jobs::Seat>> Jobs::Enter(Job::Listener& listener,
     return absl::InvalidArgumentError(
         absl::StrCat("a job's name and key may each have at most ", kMaxNameBytes, " bytes"));
   }
+  if (hello.agent() == 0)
+    return absl::InvalidArgumentError(
+        "the hello has no agent id; install a newer rankwatch for the job");
   const Name name = {hello.job(), options_.uses_keys ? hello.key() : "", hello.attempt()};
   std::shared_ptr<Live> live;
   {
@@ -141,11 +143,11 @@ absl::Status Jobs::Full() const {
       "the coordinator's jobs have reached their limit of ", options_.max_bytes >> 20, " MB"));
 }
 
-void Jobs::Charge(Live& live) {
+void Jobs::CountMemory(Live& live) {
   const size_t trace_bytes =
       options_.keeps_traces ? 2 * std::max(kJobSegmentBytes, live.seats * kAgentSegmentBytes) : 0;
   const int64_t bytes = live.job.bytes() + static_cast<int64_t>(trace_bytes);
-  bytes_ += bytes - live.charged.exchange(bytes);
+  bytes_ += bytes - live.counted.exchange(bytes);
   if (bytes_ <= options_.max_bytes) return;
   {
     const absl::MutexLock lock(mutex_);
@@ -162,7 +164,7 @@ void Jobs::Exit(Live& live) {
     --agents_;
     if (--live.seats > 0) return;
     records_dropped_ += dropped;
-    bytes_ -= live.charged;
+    bytes_ -= live.counted;
     auto entry = jobs_.lower_bound(live.name);
     while (entry->second.get() != &live) ++entry;
     jobs_.erase(entry);

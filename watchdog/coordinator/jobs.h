@@ -77,7 +77,7 @@ class Jobs {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void Exit(Live& live);
   // Counts the job's memory. Past the limit, the job that came last is refused.
-  void Charge(Live& live);
+  void CountMemory(Live& live);
   absl::Status Full() const;
   std::vector<std::shared_ptr<Live>> All();
 

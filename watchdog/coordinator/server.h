@@ -6,9 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "grpcpp/server.h"
-#include "proto/transport.h"
 #include "watchdog/coordinator/jobs.h"
 #include "watchdog/coordinator/service.h"
+#include "watchdog/transport/channel.h"
 
 namespace rankwatch {
 

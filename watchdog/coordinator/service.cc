@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <utility>
+#include "watchdog/coordinator/verdicts.h"
 
 namespace rankwatch {
 namespace {
@@ -32,15 +33,7 @@ class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::
     verdict.set_pace_ns(std::max<uint64_t>(verdict.pace_ns(), absl::ToInt64Nanoseconds(pace)));
     {
       const absl::MutexLock lock(mutex_);
-      if (waiting_) {
-        verdict.mutable_verified()->insert(waiting_->verified().begin(),
-                                           waiting_->verified().end());
-        verdict.mutable_stack_requests()->insert(waiting_->stack_requests().begin(),
-                                                 waiting_->stack_requests().end());
-        if (!verdict.has_report() && waiting_->has_report()) {
-          verdict.mutable_report()->Swap(waiting_->mutable_report());
-        }
-      }
+      if (waiting_) Supersede(*waiting_, verdict);
       waiting_ = std::move(verdict);
       if (std::exchange(writing_, true)) return;
     }
@@ -68,7 +61,6 @@ class Stream final : public grpc::ServerBidiReactor<proto::AgentMessage, proto::
       auto seat = jobs_.Enter(*this, message_->hello());
       if (!seat.ok()) return Refuse(seat.status());
       seat_ = *std::move(seat);
-      may_end_ = message_->hello().agent() == 0;
     } else if (ok) {
       may_end_ |= message_->batch().last();
       seat_->Add(*message_);

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "absl/strings/str_cat.h"
+#include "watchdog/base/files.h"
 #include "watchdog/report/files.h"
 #include "watchdog/trace/format.h"
 

@@ -6,7 +6,7 @@
 #include "absl/time/clock.h"
 #include "grpcpp/ext/proto_server_reflection_plugin.h"
 #include "grpcpp/health_check_service_interface.h"
-#include "watchdog/report/text.h"
+#include "watchdog/report/layout/text.h"
 
 namespace rankwatch {
 

@@ -8,9 +8,8 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
-#include "google/protobuf/struct.pb.h"
-#include "proto/printable.h"
-#include "watchdog/report/files.h"
+#include "nlohmann/json.hpp"
+#include "watchdog/base/printable.h"
 
 namespace rankwatch {
 namespace {
@@ -28,25 +27,24 @@ std::string ForSlack(const std::string& text) {
 }
 
 std::string Body(const proto::Report& report, const Finding& finding) {
-  google::protobuf::Struct body;
-  auto& fields = *body.mutable_fields();
   const std::string job = Printable(report.job());
-  fields["text"].set_string_value(ForSlack(
-      absl::StrCat("rankwatch ", finding.severity() == Finding::ERROR ? "error" : "warning",
-                   " in job ", job, ": ", finding.summary(), "\nfix: ", finding.advice())));
-  fields["mrkdwn"].set_bool_value(false);
-  fields["job"].set_string_value(job);
-  fields["attempt"].set_number_value(report.attempt());
-  fields["kind"].set_string_value(Finding::Kind_Name(finding.kind()));
-  fields["severity"].set_string_value(Finding::Severity_Name(finding.severity()));
-  fields["summary"].set_string_value(finding.summary());
-  fields["retry_can_help"].set_bool_value(finding.retry_can_help());
-  if (finding.has_step()) fields["step"].set_number_value(finding.step());
-  google::protobuf::ListValue& culprits = *fields["culprits"].mutable_list_value();
-  for (int i = 0; i < std::min(finding.culprits_size(), kMaxCulprits); ++i) {
-    culprits.add_values()->set_number_value(finding.culprits(i));
-  }
-  return ToJson(body);
+  const auto culprits = finding.culprits().begin();
+  nlohmann::json body = {
+      {"text", ForSlack(absl::StrCat(
+                   "rankwatch ", finding.severity() == Finding::ERROR ? "error" : "warning",
+                   " in job ", job, ": ", finding.summary(), "\nfix: ", finding.advice()))},
+      {"mrkdwn", false},
+      {"job", job},
+      {"attempt", report.attempt()},
+      {"kind", Finding::Kind_Name(finding.kind())},
+      {"severity", Finding::Severity_Name(finding.severity())},
+      {"summary", finding.summary()},
+      {"retry_can_help", finding.retry_can_help()},
+      {"culprits",
+       std::vector<int>(culprits, culprits + std::min(finding.culprits_size(), kMaxCulprits))},
+  };
+  if (finding.has_step()) body["step"] = finding.step();
+  return body.dump(1, ' ', /*ensure_ascii=*/false, nlohmann::json::error_handler_t::replace);
 }
 
 struct Outcome {

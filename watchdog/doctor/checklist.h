@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "proto/events.pb.h"
-#include "proto/printable.h"
+#include "watchdog/base/printable.h"
 
 namespace rankwatch::doctor {
 

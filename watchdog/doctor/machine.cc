@@ -1,13 +1,13 @@
 #include "watchdog/doctor/machine.h"
 
 #include <algorithm>
-#include <fstream>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
+#include "watchdog/base/files.h"
 
 namespace rankwatch::doctor {
 namespace {
@@ -21,9 +21,7 @@ constexpr size_t kMaxFileBytes = size_t{1} << 20;
 std::string Bytes(const fs::path& file) {
   // A setting could name a pipe or a device.
   if (std::error_code error; !fs::is_regular_file(file, error)) return "";
-  std::string bytes(kMaxFileBytes, 0);
-  bytes.resize(std::ifstream(file, std::ios::binary).read(bytes.data(), kMaxFileBytes).gcount());
-  return bytes;
+  return ReadFile(file, kMaxFileBytes).value_or("");
 }
 
 Machine::Machine(fs::path root, std::string_view variables) : root_(std::move(root)) {

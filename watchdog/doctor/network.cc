@@ -15,7 +15,7 @@
 namespace rankwatch::doctor {
 namespace {
 
-using Names = std::vector<std::string>;
+using InterfaceNames = std::vector<std::string>;
 
 constexpr const char* kNcclOrder[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
 
@@ -23,18 +23,18 @@ constexpr const char* kNcclOrder[] = {"ib", "^docker,lo,virbr", "docker", "lo", 
 constexpr std::string_view kLocal =
     "lo,docker,br-,veth,virbr,vnet,cni,flannel,cali,tunl,cilium,lxc,lxd,podman,kube-,nodelocaldns";
 
-Names Words(std::string_view line) {
+InterfaceNames Words(std::string_view line) {
   return absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
 }
 
 // Those that are up and have an address, in the order of getifaddrs: IPv4 first, then by index.
-Names Usable(const Machine& machine) {
+InterfaceNames Usable(const Machine& machine) {
   std::set<std::string> four = {"lo"}, six;
   for (const std::string_view line : absl::StrSplit(machine.Text("/proc/net/route"), '\n')) {
-    if (const Names words = Words(line); !words.empty()) four.insert(words.front());
+    if (const InterfaceNames words = Words(line); !words.empty()) four.insert(words.front());
   }
   for (const std::string_view line : absl::StrSplit(machine.Text("/proc/net/if_inet6"), '\n')) {
-    if (const Names words = Words(line); !words.empty()) six.insert(words.back());
+    if (const InterfaceNames words = Words(line); !words.empty()) six.insert(words.back());
   }
   const std::string family = machine.Variable("NCCL_SOCKET_FAMILY");
   if (family == "AF_INET") six.clear();
@@ -50,16 +50,16 @@ Names Usable(const Machine& machine) {
       ordered.emplace(!four.contains(name), index, name);
     }
   }
-  Names names;
+  InterfaceNames names;
   for (const auto& entry : ordered) names.push_back(std::get<std::string>(entry));
   return names;
 }
 
 // `pattern` is as in NCCL_SOCKET_IFNAME.
-Names Matching(Names names, std::string_view pattern) {
+InterfaceNames Matching(InterfaceNames names, std::string_view pattern) {
   const bool excludes = absl::ConsumePrefix(&pattern, "^");
   const bool exact = absl::ConsumePrefix(&pattern, "=");
-  const Names items = absl::StrSplit(pattern, ',', absl::SkipEmpty());
+  const InterfaceNames items = absl::StrSplit(pattern, ',', absl::SkipEmpty());
   std::erase_if(names, [&](const std::string& name) {
     return excludes == absl::c_any_of(items, [&](const std::string& item) {
              const std::string start = item.substr(0, item.find(':'));
@@ -103,9 +103,9 @@ void CheckLockedMemory(const Machine& machine, Checks& checks) {
 
 void CheckNetwork(const Machine& machine, Checks& checks) {
   const Checklist list(checks, "network");
-  const Names usable = Usable(machine);
+  const InterfaceNames usable = Usable(machine);
   if (usable.empty()) return list.NotChecked("/sys/class/net lists no interface with an address");
-  const Names outward = Matching(usable, absl::StrCat("^", kLocal));
+  const InterfaceNames outward = Matching(usable, absl::StrCat("^", kLocal));
   const std::string fix =
       outward.empty() ? "for a job on several machines, give this one a network; in Docker, use "
                         "--network=host"
@@ -115,7 +115,7 @@ void CheckNetwork(const Machine& machine, Checks& checks) {
                             absl::StrJoin(outward, ", "));
 
   const std::string wanted = machine.Variable("NCCL_SOCKET_IFNAME");
-  Names chosen;
+  InterfaceNames chosen;
   if (wanted.size() > 1) {
     chosen = Matching(usable, wanted);
     if (chosen.empty()) {
@@ -129,7 +129,7 @@ void CheckNetwork(const Machine& machine, Checks& checks) {
   }
   // The first is for finding peers. All of them carry data, unless RDMA does.
   if (UsesRdma(machine)) chosen.resize(std::min<size_t>(chosen.size(), 1));
-  const Names local = Matching(chosen, kLocal);
+  const InterfaceNames local = Matching(chosen, kLocal);
   if (local.empty()) return list.Ok("NCCL uses " + absl::StrJoin(chosen, ", "));
   list.Warning(absl::StrCat("NCCL uses ", absl::StrJoin(local, ", "),
                             ", which other machines cannot reach; a job on several will hang"),

@@ -12,7 +12,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kNoPair = "there are not two GPUs on the PCI bus";
+constexpr std::string_view kNoPairOnBus = "there are not two GPUs on the PCI bus";
 
 // From the PCI Express specification. Others than root may read only the first 64 bytes.
 constexpr size_t kExtendedStart = 0x100, kExtendedEnd = 0x1000, kUnprivilegedBytes = 64;
@@ -69,7 +69,7 @@ std::vector<std::string> PciGpus(const Machine& machine) {
 void CheckIommu(const Machine& machine, Checks& checks) {
   const Checklist list(checks, "iommu");
   const std::vector<std::string> gpus = PciGpus(machine);
-  if (gpus.size() < 2) return list.NotChecked(kNoPair);
+  if (gpus.size() < 2) return list.NotChecked(kNoPairOnBus);
   std::vector<std::string> translated;
   for (const std::string& gpu : gpus) {
     if (!machine.Has(Device(gpu) / "iommu_group")) continue;
@@ -88,7 +88,7 @@ void CheckIommu(const Machine& machine, Checks& checks) {
 void CheckAcs(const Machine& machine, Checks& checks) {
   const Checklist list(checks, "acs");
   const std::vector<std::string> gpus = PciGpus(machine);
-  if (gpus.size() < 2) return list.NotChecked(kNoPair);
+  if (gpus.size() < 2) return list.NotChecked(kNoPairOnBus);
   std::vector<std::string> redirecting;
   for (const fs::path& port : SwitchPorts(machine, gpus)) {
     const std::string config = Bytes(port / "config");

@@ -5,7 +5,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
-#include "watchdog/child/child.h"
+#include "watchdog/base/child.h"
 
 namespace rankwatch::doctor {
 namespace {

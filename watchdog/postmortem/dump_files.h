@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "watchdog/postmortem/flight/dump.h"
 #include "watchdog/postmortem/inputs.h"
 #include "watchdog/postmortem/progress.h"
-#include "watchdog/trace/flight/dump.h"
 
 namespace rankwatch {
 

@@ -8,11 +8,11 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "proto/printable.h"
 #include "watchdog/analysis/analysis.h"
-#include "watchdog/report/phrases.h"
-#include "watchdog/report/wording.h"
-#include "watchdog/trace/flight/events.h"
+#include "watchdog/base/printable.h"
+#include "watchdog/postmortem/flight/events.h"
+#include "watchdog/report/wording/phrases.h"
+#include "watchdog/report/wording/wording.h"
 
 namespace rankwatch {
 namespace {
@@ -24,7 +24,7 @@ using proto::Finding;
 constexpr size_t kMaxBlamedForAbsence = 4096;
 
 // The analysis of a dead job, in which any wait has lasted long enough.
-class Inquest {
+class DeadJob {
  public:
   void Take(const proto::Batch& batch) { analysis_.Add(batch, now_); }
 
@@ -34,7 +34,7 @@ class Inquest {
     return analysis_.Report();
   }
 
-  proto::Whereabouts Locate() { return analysis_.Locate(now_, std::nullopt); }
+  proto::RankPlaces Locate() { return analysis_.Locate(now_, std::nullopt); }
 
  private:
   Analysis analysis_{{.post_mortem = true}};
@@ -45,10 +45,9 @@ bool Finds(const proto::Report& report, Finding::Kind kind) {
   return !report.findings().empty() && report.findings(0).kind() == kind;
 }
 
-proto::Report Conclude(Inquest& inquest, const flight::Events& events,
-                       const flight::Roster& roster) {
-  proto::Report report = inquest.After(events.Waits(/*heads_only=*/false));
-  auto places = inquest.Locate().places();
+proto::Report Conclude(DeadJob& job, const flight::Events& events, const flight::Roster& roster) {
+  proto::Report report = job.After(events.Waits(/*heads_only=*/false));
+  auto places = job.Locate().places();
   for (proto::Place& place : places) {
     place.clear_idle_seconds();
     place.clear_hosts();
@@ -57,11 +56,11 @@ proto::Report Conclude(Inquest& inquest, const flight::Events& events,
   const bool few = roster.missing.size() <= std::max(kMaxBlamedForAbsence, roster.dumps.size());
   if (!roster.missing.empty() && few &&
       (report.findings().empty() || Finds(report, Finding::STUCK_COLLECTIVE))) {
-    report = inquest.After(events.MissingRanks());
+    report = job.After(events.MissingRanks());
   }
   // A call that a rank has left pending and gone past may close a cycle that is none.
   if (Finds(report, Finding::DEADLOCK)) {
-    proto::Report narrower = inquest.After(events.Waits(/*heads_only=*/true));
+    proto::Report narrower = job.After(events.Waits(/*heads_only=*/true));
     if (Finds(narrower, Finding::STALL) || Finds(narrower, Finding::DEADLOCK)) report = narrower;
   }
   *report.mutable_places() = places;
@@ -85,37 +84,37 @@ void NoteMissing(const flight::Roster& roster, proto::Report& report) {
   }
 }
 
-void NoteLimits(const flight::Lineup& lineup, proto::Report& report) {
-  const flight::Roster& roster = lineup.roster();
+void NoteLimits(const flight::AlignedDumps& aligned, proto::Report& report) {
+  const flight::Roster& roster = aligned.roster();
   const auto note = [&](bool holds, const auto&... text) {
     if (holds) report.add_unchecked(Printable(absl::StrCat(text...)));
   };
-  const auto any = [&](auto test) { return absl::c_any_of(lineup.communicators(), test); };
-  note(lineup.communicators().empty(),
+  const auto any = [&](auto test) { return absl::c_any_of(aligned.communicators(), test); };
+  note(aligned.communicators().empty(),
        "everything, since the dumps have no entries (is TORCH_FR_BUFFER_SIZE zero?)");
   note(!roster.stale.empty(), "whether the dumps of ", RanksPhrase(roster.stale),
        " are of this job, since they end over an hour before most others begin");
   note(roster.left_out_gloo, "the Gloo dumps of ranks that have NCCL dumps too");
-  note(lineup.unpaired() > 0,
-       "finished calls that the dumps do not show how to pair: ", lineup.unpaired());
+  note(aligned.unpaired() > 0,
+       "finished calls that the dumps do not show how to pair: ", aligned.unpaired());
   note(any(std::mem_fn(&flight::Communicator::guessed)),
        "members of Gloo's groups that have made no call in them, since the dumps list none");
   note(any(std::mem_fn(&flight::Communicator::on_host)),
        "Gloo's sends and receives, which are not recorded");
 }
 
-void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& timeline) {
+void Draw(const flight::AlignedDumps& aligned, const flight::Events& events, Timeline& timeline) {
   int64_t end_ns = 0;
-  for (const Dump& dump : lineup.roster().dumps) {
+  for (const Dump& dump : aligned.roster().dumps) {
     if (!dump.entries.empty()) end_ns = std::max(end_ns, dump.entries.back().time_ns);
   }
-  timeline.ExpectRanks(lineup.roster().dumps.size());
-  for (const Dump& dump : lineup.roster().dumps) {
+  timeline.ExpectRanks(aligned.roster().dumps.size());
+  for (const Dump& dump : aligned.roster().dumps) {
     for (size_t i = dump.entries.size() - std::min(dump.entries.size(), timeline.room());
          i < dump.entries.size(); ++i) {
       const flight::Entry& entry = dump.entries[i];
       const flight::Form& form = dump.forms[entry.form];
-      const flight::Communicator& communicator = *lineup.PlaceOf(dump, form).communicator;
+      const flight::Communicator& communicator = *aligned.PlaceOf(dump, form).communicator;
       proto::ShownCall call;
       call.set_sequence(entry.sequence);
       *call.mutable_signature() = events.SignatureOf(dump, entry);
@@ -135,7 +134,7 @@ void Draw(const flight::Lineup& lineup, const flight::Events& events, Timeline& 
 }
 
 // The folder that has all the dumps.
-std::string NameOf(const flight::Roster& roster) {
+std::string FolderName(const flight::Roster& roster) {
   std::error_code ignored;
   std::filesystem::path folder = std::filesystem::absolute(roster.dumps.front().file, ignored)
                                      .lexically_normal()
@@ -154,26 +153,26 @@ absl::StatusOr<proto::Report> ReportOnDumps(DumpFiles files, Timeline* timeline,
                                             const Progress& progress) {
   absl::StatusOr<flight::Roster> roster = flight::Roster::Of(std::move(files.dumps));
   if (!roster.ok()) return roster.status();
-  const flight::Lineup lineup(*roster);
-  const flight::Events events(lineup);
+  const flight::AlignedDumps aligned(*roster);
+  const flight::Events events(aligned);
 
   size_t rounds = 0;
   for (const Dump& dump : roster->dumps) rounds = std::max(rounds, dump.entries.size());
-  Inquest inquest;
+  DeadJob job;
   events.Play([&](const proto::Batch& batch, size_t round) {
     progress("comparing calls", std::min(round, rounds), rounds);
-    inquest.Take(batch);
+    job.Take(batch);
   });
 
-  proto::Report report = Conclude(inquest, events, *roster);
+  proto::Report report = Conclude(job, events, *roster);
   report.set_from_dumps(true);
-  report.set_job(NameOf(*roster));
+  report.set_job(FolderName(*roster));
   report.set_ranks_seen(static_cast<int>(roster->dumps.size()));
   NoteMissing(*roster, report);
   if (!files.problems.empty()) report.add_unchecked(Printable(ListPhrase(files.problems)));
-  NoteLimits(lineup, report);
+  NoteLimits(aligned, report);
   Explain(report);
-  if (timeline != nullptr) Draw(lineup, events, *timeline);
+  if (timeline != nullptr) Draw(aligned, events, *timeline);
   return report;
 }
 

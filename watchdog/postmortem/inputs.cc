@@ -4,8 +4,8 @@
 #include <system_error>
 
 #include "absl/strings/match.h"
+#include "watchdog/postmortem/flight/dump.h"
 #include "watchdog/postmortem/input_file.h"
-#include "watchdog/trace/flight/dump.h"
 #include "watchdog/trace/format.h"
 
 namespace rankwatch {

@@ -12,12 +12,12 @@
 #include "absl/algorithm/container.h"
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
-#include "proto/printable.h"
+#include "watchdog/base/printable.h"
 #include "watchdog/coordinator/job.h"
 #include "watchdog/coordinator/job_clock.h"
-#include "watchdog/postmortem/tape.h"
+#include "watchdog/postmortem/agent_trace.h"
 #include "watchdog/postmortem/trace_timeline.h"
-#include "watchdog/report/phrases.h"
+#include "watchdog/report/wording/phrases.h"
 
 namespace rankwatch {
 namespace {
@@ -42,10 +42,10 @@ struct Player final : Job::Listener {
     kEnded,
   };
 
-  explicit Player(Tape& tape) : tape(tape) {}
+  explicit Player(AgentTrace& agent_trace) : agent_trace(agent_trace) {}
   void Send(proto::Verdict) override {}
 
-  Tape& tape;
+  AgentTrace& agent_trace;
   State state = kNotStarted;
   bool said_last = false;
   std::set<uint64_t> processes;  // That have not exited.
@@ -55,8 +55,8 @@ struct Player final : Job::Listener {
 
 class Replayer {
  public:
-  Replayer(std::deque<Tape>& tapes, const proto::Hello& hello, Timeline* timeline)
-      : players_(tapes.begin(), tapes.end()), job_(hello) {
+  Replayer(std::deque<AgentTrace>& agent_traces, const proto::Hello& hello, Timeline* timeline)
+      : players_(agent_traces.begin(), agent_traces.end()), job_(hello) {
     if (timeline != nullptr) timeline_.emplace(*timeline);
   }
 
@@ -64,7 +64,7 @@ class Replayer {
     // Batches of one time take turns, as all do in a trace that has no times.
     std::multimap<uint64_t, Player*> due;
     const auto schedule = [&](Player& player) {
-      const Tape::Item* item = player.tape.Peek();
+      const AgentTrace::Item* item = player.agent_trace.Peek();
       if (item != nullptr) due.emplace(std::min(item->batch.job_time_ns(), kMaxTimeNs), &player);
       return item != nullptr;
     };
@@ -74,8 +74,8 @@ class Replayer {
       const auto next = due.extract(due.begin());
       Player& player = *next.mapped();
       PassTime(absl::FromUnixNanos(static_cast<int64_t>(next.key())));
-      Take(player, *player.tape.Peek());
-      player.tape.Pop();
+      Take(player, *player.agent_trace.Peek());
+      player.agent_trace.Pop();
       if (!schedule(player)) RunOut(player);
       on_batch();
     }
@@ -134,10 +134,12 @@ class Replayer {
     }
   }
 
-  void Take(Player& player, const Tape::Item& item) {
+  void Take(Player& player, const AgentTrace::Item& item) {
     const proto::Batch& batch = item.batch;
     if (player.state == Player::kNotStarted) {
-      job_.Attach(player, player.tape.hello().value_or(proto::Hello()), now_);
+      proto::Hello hello = player.agent_trace.hello().value_or(proto::Hello());
+      hello.set_agent(++attached_);
+      job_.Attach(player, hello, now_);
       player.state = Player::kPlaying;
     }
     if (item.after_gap) {
@@ -153,8 +155,7 @@ class Replayer {
     if (batch.agents() != 0) CountAgents(player, std::min<uint32_t>(batch.agents(), INT32_MAX));
     if (job_.Add(player, batch, now_) && timeline_)
       timeline_->Add(batch, static_cast<double>(absl::ToUnixNanos(now_)));
-    // Before version 2, no batch said that it was the last.
-    player.said_last |= batch.last() || player.tape.hello().value_or(proto::Hello()).agent() == 0;
+    player.said_last |= batch.last();
   }
 
   // A trace that was cut off and an agent that died look alike, but for what the others were told.
@@ -177,8 +178,8 @@ class Replayer {
       return;
     }
     const uint64_t soon = absl::ToUnixNanos(now_) + kTogetherNs;
-    const bool others_go_on =
-        absl::c_any_of(players_, [&](const Player& other) { return other.tape.GoesOn(soon); });
+    const bool others_go_on = absl::c_any_of(
+        players_, [&](const Player& other) { return other.agent_trace.GoesOn(soon); });
     player.state = others_go_on ? Player::kCutOff : Player::kKilled;
     if (!others_go_on) return;
     cut_off_.push_back(&player);
@@ -203,6 +204,7 @@ class Replayer {
   absl::Time now_ = JobClock::kStart, beat_ = now_;
   std::vector<Player*> cut_off_;
   size_t most_agents_ = 0;
+  uint64_t attached_ = 0;  // Numbers the agents, since a trace's hello may be damaged.
   bool caught_up_ = false;
 };
 
@@ -217,13 +219,13 @@ absl::Status TwoJobs(std::string_view one, std::string_view other) {
 }
 
 // Jobs may share a name. One job can have several ids, if its coordinator was replaced.
-absl::Status CheckOneRun(const std::deque<Tape>& tapes) {
-  const Tape& widest =
-      *std::ranges::max_element(tapes, {}, [](const Tape& tape) { return tape.runs().size(); });
-  for (const Tape& tape : tapes) {
-    if (!tape.runs().empty() &&
-        absl::c_find_first_of(tape.runs(), widest.runs()) == tape.runs().end()) {
-      return TwoJobs(widest.path().string(), tape.path().string());
+absl::Status CheckOneRun(const std::deque<AgentTrace>& agent_traces) {
+  const AgentTrace& widest = *std::ranges::max_element(
+      agent_traces, {}, [](const AgentTrace& agent_trace) { return agent_trace.runs().size(); });
+  for (const AgentTrace& agent_trace : agent_traces) {
+    if (!agent_trace.runs().empty() &&
+        absl::c_find_first_of(agent_trace.runs(), widest.runs()) == agent_trace.runs().end()) {
+      return TwoJobs(widest.path().string(), agent_trace.path().string());
     }
   }
   return absl::OkStatus();
@@ -234,21 +236,21 @@ absl::Status CheckOneRun(const std::deque<Tape>& tapes) {
 absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& traces,
                                      Timeline* timeline, const Progress& progress) {
   std::vector<std::string> unreadable;
-  absl::StatusOr<std::deque<Tape>> tapes = Tape::Open(traces, unreadable);
-  if (!tapes.ok()) return tapes.status();
-  if (tapes->empty()) return absl::DataLossError("the traces hold nothing that can be read");
+  absl::StatusOr<std::deque<AgentTrace>> agent_traces = AgentTrace::Open(traces, unreadable);
+  if (!agent_traces.ok()) return agent_traces.status();
+  if (agent_traces->empty()) return absl::DataLossError("the traces hold nothing that can be read");
   std::optional<proto::Hello> hello;
-  for (const Tape& tape : *tapes) {
-    if (hello && tape.hello() && NameOf(*hello) != NameOf(*tape.hello())) {
-      return TwoJobs(NameOf(*hello), NameOf(*tape.hello()));
+  for (const AgentTrace& agent_trace : *agent_traces) {
+    if (hello && agent_trace.hello() && NameOf(*hello) != NameOf(*agent_trace.hello())) {
+      return TwoJobs(NameOf(*hello), NameOf(*agent_trace.hello()));
     }
-    if (tape.hello()) hello = tape.hello();
+    if (agent_trace.hello()) hello = agent_trace.hello();
   }
   // A copy of a trace is not another agent.
   std::set<uint64_t> agents;
-  std::erase_if(*tapes, [&](const Tape& tape) {
-    return tape.hello() && tape.hello()->agent() != 0 &&
-           !agents.insert(tape.hello()->agent()).second;
+  std::erase_if(*agent_traces, [&](const AgentTrace& agent_trace) {
+    return agent_trace.hello() && agent_trace.hello()->agent() != 0 &&
+           !agents.insert(agent_trace.hello()->agent()).second;
   });
 
   size_t total_bytes = 0, batches = 0;
@@ -257,25 +259,27 @@ absl::StatusOr<proto::Report> Replay(const std::vector<std::filesystem::path>& t
     const uintmax_t bytes = std::filesystem::file_size(path, error);
     if (!error) total_bytes += bytes;
   }
-  const auto sum = [&](size_t (Tape::*bytes)() const) {
-    return absl::c_accumulate(*tapes, size_t{0}, [&](size_t so_far, const Tape& tape) {
-      return so_far + (tape.*bytes)();
-    });
+  const auto sum = [&](size_t (AgentTrace::*bytes)() const) {
+    return absl::c_accumulate(*agent_traces, size_t{0},
+                              [&](size_t so_far, const AgentTrace& agent_trace) {
+                                return so_far + (agent_trace.*bytes)();
+                              });
   };
-  Replayer replayer(*tapes, hello.value_or(proto::Hello()), timeline);
+  Replayer replayer(*agent_traces, hello.value_or(proto::Hello()), timeline);
   replayer.Play([&] {
-    if (++batches % (64 * tapes->size()) == 0)
-      progress("replaying traces", std::min(sum(&Tape::bytes_read), total_bytes), total_bytes);
+    if (++batches % (64 * agent_traces->size()) == 0)
+      progress("replaying traces", std::min(sum(&AgentTrace::bytes_read), total_bytes),
+               total_bytes);
   });
 
-  if (absl::Status status = CheckOneRun(*tapes); !status.ok()) return status;
+  if (absl::Status status = CheckOneRun(*agent_traces); !status.ok()) return status;
   proto::Report report = replayer.Report();
-  if (const size_t damaged = sum(&Tape::damaged_bytes); damaged > 0) {
+  if (const size_t damaged = sum(&AgentTrace::damaged_bytes); damaged > 0) {
     report.add_unchecked(absl::StrCat("damaged bytes of trace: ", damaged));
   }
   if (!unreadable.empty())
     report.add_unchecked(Printable("files that are not traces: " + ListPhrase(unreadable)));
-  if (absl::c_any_of(*tapes, std::mem_fn(&Tape::starts_late))) {
+  if (absl::c_any_of(*agent_traces, std::mem_fn(&AgentTrace::starts_late))) {
     report.add_unchecked("the start of the job, which the trace no longer holds");
   }
   return report;

@@ -7,8 +7,8 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "nlohmann/json.hpp"
-#include "proto/printable.h"
-#include "watchdog/report/phrases.h"
+#include "watchdog/base/printable.h"
+#include "watchdog/report/wording/phrases.h"
 
 namespace rankwatch {
 

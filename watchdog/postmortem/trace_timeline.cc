@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "proto/calls.h"
-#include "watchdog/analysis/evidence.h"
-#include "watchdog/report/phrases.h"
+#include "watchdog/analysis/calls/shown_calls.h"
+#include "watchdog/report/wording/phrases.h"
+#include "watchdog/wire/calls.h"
 
 namespace rankwatch {
 namespace {

@@ -7,8 +7,8 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "proto/events.pb.h"
-#include "watchdog/analysis/definitions.h"
-#include "watchdog/analysis/processes.h"
+#include "watchdog/analysis/ranks/definitions.h"
+#include "watchdog/analysis/ranks/processes.h"
 #include "watchdog/postmortem/timeline.h"
 
 namespace rankwatch {

@@ -12,6 +12,7 @@
 #include "absl/time/clock.h"
 #include "collectives/journal/futex.h"
 #include "collectives/journal/snapshot.h"
+#include "watchdog/base/files.h"
 #include "watchdog/stacks/python_stacks.h"
 #include "watchdog/stacks/threads.h"
 #include "watchdog/stacks/unwinder.h"
@@ -41,7 +42,8 @@ bool RunsPython(pid_t pid) {
   std::error_code error;
   const auto program = std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/exe"), error);
   return program.filename().string().starts_with("python") ||
-         absl::StrContains(ReadProcFile(absl::StrCat("/proc/", pid, "/maps")), "/libpython3");
+         absl::StrContains(ReadFile(absl::StrCat("/proc/", pid, "/maps")).value_or(""),
+                           "/libpython3");
 }
 
 class Capture {

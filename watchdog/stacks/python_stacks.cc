@@ -1,52 +1,60 @@
 #include "watchdog/stacks/python_stacks.h"
 
 #include <algorithm>
+#include <string>
+#include <string_view>
+#include <vector>
 
+#include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "google/protobuf/json/json.h"
-#include "google/protobuf/struct.pb.h"
-#include "proto/printable.h"
-#include "watchdog/child/child.h"
+#include "absl/time/time.h"
+#include "nlohmann/json.hpp"
+#include "watchdog/base/child.h"
+#include "watchdog/base/printable.h"
 
 namespace rankwatch {
 namespace {
 
-using google::protobuf::Value;
+using Json = nlohmann::json;
 
 constexpr absl::Duration kPySpyTime = absl::Seconds(8);
 constexpr int kMaxFrames = 128;
 
-const Value& Member(const Value& object, std::string_view name) {
-  const auto& fields = object.struct_value().fields();
-  const auto found = fields.find(name);
-  return found == fields.end() ? Value::default_instance() : found->second;
+// py-spy gives null for what it does not know.
+const Json& Member(const Json& object, const char* name) {
+  static const Json kNull;
+  return object.contains(name) ? object[name] : kNull;
 }
 
-int Number(const Value& value) {
-  return static_cast<int>(std::clamp(value.number_value(), 0.0, 2e9));
+int Number(const Json& value) {
+  return value.is_number() ? static_cast<int>(std::clamp(value.get<double>(), 0.0, 2e9)) : 0;
+}
+
+std::string Text(const Json& value) {
+  return value.is_string() ? Printable(value.get<std::string>()) : "";
 }
 
 }  // namespace
 
 absl::StatusOr<std::vector<proto::ThreadStack>> ParsePythonStacks(std::string_view json) {
-  google::protobuf::ListValue list;
-  if (!google::protobuf::json::JsonStringToMessage(json, &list).ok()) {
+  const Json list = Json::parse(json, nullptr, /*allow_exceptions=*/false);
+  if (!list.is_array()) {
     return absl::DataLossError(Printable(json.substr(0, std::min<size_t>(json.find('\n'), 120))));
   }
   std::vector<proto::ThreadStack> threads;
-  for (const Value& entry : list.values()) {
+  for (const Json& entry : list) {
     proto::ThreadStack& thread = threads.emplace_back();
     thread.set_tid(Number(Member(entry, "os_thread_id")));
-    thread.set_name(Printable(Member(entry, "thread_name").string_value()));
-    for (const Value& frame : Member(entry, "frames").list_value().values()) {
-      const std::string& file = Member(frame, "filename").string_value();
+    thread.set_name(Text(Member(entry, "thread_name")));
+    for (const Json& frame : Member(entry, "frames")) {
+      const std::string file = Text(Member(frame, "filename"));
       if (absl::StrContains(file, "/rankwatch/_hook/") || thread.python_size() == kMaxFrames)
         continue;
       proto::Site& site = *thread.add_python();
-      site.set_file(Printable(file));
+      site.set_file(file);
       site.set_line(Number(Member(frame, "line")));
-      site.set_function(Printable(Member(frame, "name").string_value()));
+      site.set_function(Text(Member(frame, "name")));
     }
   }
   return threads;

@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "absl/strings/str_replace.h"
-#include "proto/printable.h"
+#include "watchdog/base/printable.h"
 
 namespace rankwatch {
 namespace {

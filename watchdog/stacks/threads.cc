@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <fstream>
 #include <initializer_list>
 #include <ranges>
-#include <sstream>
 #include <string_view>
 
 #include "absl/algorithm/container.h"
@@ -16,7 +14,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
-#include "proto/printable.h"
+#include "watchdog/base/files.h"
+#include "watchdog/base/printable.h"
 
 namespace rankwatch {
 namespace {
@@ -55,7 +54,7 @@ bool HasAny(std::string_view text, Names names) {
 }
 
 std::string TaskFile(pid_t pid, pid_t tid, std::string_view name) {
-  return ReadProcFile(absl::StrCat("/proc/", pid, "/task/", tid, "/", name));
+  return ReadFile(absl::StrCat("/proc/", pid, "/task/", tid, "/", name)).value_or("");
 }
 
 uint64_t Field(const std::string& text, std::string_view name, int base = 10) {
@@ -92,10 +91,6 @@ ThreadStack::Activity Judge(const std::string& states, bool moves_bytes, bool in
 }
 
 }  // namespace
-
-std::string ReadProcFile(const std::string& path) {
-  return (std::ostringstream() << std::ifstream(path).rdbuf()).str();
-}
 
 std::vector<ThreadStack> ObserveThreads(pid_t pid) {
   std::vector<pid_t> tids;

@@ -24,9 +24,6 @@ bool BlocksSignals(pid_t pid, pid_t tid);
 bool Inert(const proto::ThreadStack& thread, bool stack_is_complete,
            const journal::ThreadSnapshot* snapshot, const std::vector<proto::ThreadStack>& threads);
 
-// The whole of a small file, or nothing.
-std::string ReadProcFile(const std::string& path);
-
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_STACKS_THREADS_H_

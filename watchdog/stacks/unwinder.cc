@@ -7,7 +7,7 @@
 #include <iterator>
 
 #include "absl/strings/match.h"
-#include "proto/printable.h"
+#include "watchdog/base/printable.h"
 #include "watchdog/stacks/symbols.h"
 
 namespace rankwatch {
@@ -15,7 +15,7 @@ namespace {
 
 using journal::ThreadSnapshot;
 
-constexpr size_t kMaxFrames = 256;
+constexpr size_t kMaxDepth = 256;
 constexpr int kMaxGuesses = 32;
 
 }  // namespace
@@ -105,7 +105,7 @@ NativeStack Unwinder::Walk(uint64_t frame_pointer) {
         if (!dwfl_frame_pc(frame, &address, &running)) return DWARF_CB_ABORT;
         // A return address is past its call, and may be on the next line.
         found.push_back(running ? address : address - 1);
-        return found.size() < kMaxFrames ? DWARF_CB_OK : DWARF_CB_ABORT;
+        return found.size() < kMaxDepth ? DWARF_CB_OK : DWARF_CB_ABORT;
       },
       &addresses);
 

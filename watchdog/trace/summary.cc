@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
-#include "proto/calls.h"
+#include "watchdog/wire/calls.h"
 
 namespace rankwatch::trace {
 namespace {

@@ -82,7 +82,7 @@ def take_label(of_transfer: bool) -> DefinedKeys:
 
 
 def note_handling(handled: BaseException) -> None:
-    recorder.record_note(NoteKind.HANDLING, exits.describe(handled), exits.site_of(handled))
+    recorder.record_note(NoteKind.HANDLING, exits.describe(handled), site=exits.site_of(handled))
 
 
 def plan_transfer(

@@ -105,7 +105,7 @@ class Groups:
         group = self.groups.get(id(process_group))
         found = group and group.serving(device)
         if group is not None and device == "cpu" and (not found or found.backend == "nccl"):
-            recorder.record_note(recorder.NoteKind.WRONG_DEVICE, device, _native.site_of(caller))
+            recorder.record_note(recorder.NoteKind.WRONG_DEVICE, device, site=_native.site_of(caller))
 
     def start_rendezvous(self, given: dict[str, Any]) -> None:
         """The ranks may wait for each other at the store, before they have a world to name."""

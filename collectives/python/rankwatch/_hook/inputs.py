@@ -35,7 +35,7 @@ class Survey:
     def __init__(self) -> None:
         self.budget = OBJECTS_PER_STEP
         self.empty: set[int] = set()  # The ids of the objects.
-        self.samples: list[str] = []
+        self.samples: list[tuple[str, str]] = []
 
     def add(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.budget <= 0 or type(module).__module__.startswith("torchvision.transforms"):
@@ -48,13 +48,13 @@ class Survey:
         for path, value in samples:
             self._add_samples(_name(path), value)
         if self.samples[known:]:
-            recorder.record_note(NoteKind.SAMPLES, ", ".join(self.samples[known:]))
+            recorder.record_note(NoteKind.SAMPLES, *(field for pair in self.samples[known:] for field in pair))
 
     def _add_empty(self, path: Any, value: Any) -> None:
         if len(self.empty) < MAX_EMPTY and id(value) not in self.empty:
             self.empty.add(id(value))
             shape = torch.Tensor.size(value) if peek.is_a(value, torch.Tensor) else getattr(value, "shape", None)
-            recorder.record_note(NoteKind.EMPTY_INPUT, _spell(path) + (f" has shape {list(shape)}" if shape else ""))
+            recorder.record_note(NoteKind.EMPTY_INPUT, _spell(path), *(shape or ()))
 
     def _add_samples(self, name: str, value: Any) -> None:
         if (
@@ -70,8 +70,8 @@ class Survey:
             readable = type(each) in (str, int) or (
                 peek.is_a(each, PurePath) and type(each).__module__.startswith("pathlib")
             )
-            if readable and len(self.samples) < MAX_SAMPLES and f"{name} {each}" not in self.samples:
-                self.samples.append(f"{name} {each}")
+            if readable and len(self.samples) < MAX_SAMPLES and (name, str(each)) not in self.samples:
+                self.samples.append((name, str(each)))
 
 
 def _name(path: Any) -> Any:

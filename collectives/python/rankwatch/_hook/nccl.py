@@ -6,7 +6,7 @@ from typing import Any
 
 from torch.distributed import distributed_c10d as c10d
 
-BATCHED_TAG = -1  # As in proto/calls.h.
+BATCHED_TAG = -1  # As in watchdog/wire/calls.h.
 
 # The rewritten backend, of PyTorch 2.16.
 REWRITTEN = hasattr(c10d, "ProcessGroupNCCL2")

@@ -124,13 +124,14 @@ def define_keys(keys: Keys) -> DefinedKeys:
     return DefinedKeys(*keys, key_id, _define_fields(_KEYS, keys.keys) if keys.keys else 0)
 
 
-def _clipped(text: str) -> bytes:
+def _clipped(*fields: object) -> bytes:
     # The recorder keeps 1,024 bytes, and a character cut in two would make the rest invalid.
-    return _encode(text)[:1024].decode(errors="ignore").encode()
+    return b"\0".join(_encode(str(field)) for field in fields)[:1024].decode(errors="ignore").encode()
 
 
-def record_note(kind: int, text: str, site: int = 0) -> None:
-    encoded = _clipped(text)
+def record_note(kind: int, *fields: object, site: int = 0) -> None:
+    """collectives/journal/format.h lists the fields of the kinds that have more than a text."""
+    encoded = _clipped(*fields)
     _note(kind, encoded, len(encoded), site)
 
 

@@ -57,14 +57,14 @@ class Steps:
             self.used[id(module)] = model
             model.forwards += 1
             if model.forwards == max(model.usual_forwards, 1) + 1:
-                recorder.record_note(NoteKind.SKIPPED_BACKWARD, "")
+                recorder.record_note(NoteKind.SKIPPED_BACKWARD)
         return model
 
     def after_forward(self, model: Model, output: Any) -> None:
         keys = {key: None for key, _ in peek.items(output) or () if type(key) is str}
         missing = [key for key in model.output_keys if key not in keys]
         if missing:
-            recorder.record_note(NoteKind.FEWER_OUTPUTS, _listed(missing))
+            recorder.record_note(NoteKind.FEWER_OUTPUTS, *_first_few(missing))
         if len(model.output_keys) < 256:
             model.output_keys.update(keys)
 
@@ -76,7 +76,7 @@ class Steps:
                 model.forwards = 0
                 unused += _native.without_gradient(model.owners)
         if unused:
-            recorder.record_note(NoteKind.UNUSED_PARAMETERS, _listed(unused))
+            recorder.record_note(NoteKind.UNUSED_PARAMETERS, *_first_few(unused))
         self.after_wait()
 
     def before_closure(self, optimizer: Any) -> None:
@@ -190,6 +190,7 @@ def _record_unsent_gradients(module: Any) -> None:
             communicator.awaited = max(communicator.awaited, sequence)
 
 
-def _listed(names: list[str]) -> str:
-    *most, last = names if len(names) <= 6 else [*names[:5], f"{len(names) - 5} more"]
-    return f"{', '.join(most)} and {last}" if most else last
+def _first_few(names: list[str]) -> list[object]:
+    """How many are left out, and then the others."""
+    few = names if len(names) <= 6 else names[:5]
+    return [len(names) - len(few), *few]

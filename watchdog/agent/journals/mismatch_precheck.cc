@@ -1,0 +1,30 @@
+#include "watchdog/agent/journals/mismatch_precheck.h"
+
+#include <cstring>
+
+#include "absl/hash/hash.h"
+
+namespace rankwatch {
+
+bool MismatchPrecheck::IsUrgent(const journal::Entry& entry, const Decoder::Members& members) {
+  using enum journal::Type;
+  if (entry.type == kMark || entry.type == kNote) return false;
+  journal::Call call;
+  if (entry.type != kCall || entry.payload.size() < sizeof call) return true;
+  std::memcpy(&call, entry.payload.data(), sizeof call);
+  const auto member = members.find(call.member);
+  if (member == members.end()) return true;
+  if (call.discarded != 0 || call.operation == proto::SEND || call.operation == proto::RECV) {
+    return false;
+  }
+
+  const uint64_t first = absl::HashOf(member->second.communicator());
+  const Seen own = {first + call.sequence,
+                    absl::HashOf(call.operation, call.data_type, call.count, call.reduction,
+                                 call.peer, call.key, call.keys)};
+  Seen& seen = seen_[own.position % seen_.size()];
+  if (seen.position != own.position) seen = own;
+  return seen.call != own.call;
+}
+
+}  // namespace rankwatch

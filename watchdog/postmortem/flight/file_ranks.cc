@@ -1,0 +1,113 @@
+#include "watchdog/postmortem/flight/file_ranks.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+
+namespace rankwatch::flight {
+namespace {
+
+// Where the dumps list no ranks, a number is not taken for one if so few of the dumps are here.
+constexpr size_t kMaxRanksPerDump = 64;
+
+// One number for each dump.
+using Column = std::vector<std::string_view>;
+
+// The runs of digits from the path's end, but first one that follows "rank" in the file's name.
+std::vector<std::string_view> NumbersIn(std::string_view path) {
+  constexpr std::string_view kDigits = "0123456789";
+  const size_t name = path.rfind('/') + 1;
+  std::vector<std::string_view> numbers;
+  bool labelled = false;
+  for (size_t last = path.find_last_of(kDigits); last != path.npos;
+       last = path.find_last_of(kDigits)) {
+    const size_t first = path.find_last_not_of(kDigits, last) + 1;
+    const std::string_view digits = path.substr(first, last + 1 - first);
+    path = path.substr(0, first);
+    const std::string_view label = path.substr(0, path.find_last_not_of("_-.=") + 1);
+    const bool leads = !labelled && first >= name && absl::EndsWithIgnoreCase(label, "rank");
+    numbers.insert(leads ? numbers.begin() : numbers.end(), digits);
+    labelled |= leads;
+  }
+  return numbers;
+}
+
+std::optional<std::vector<int>> RanksIn(const Column& column, size_t skipped) {
+  std::vector<int> ranks;
+  for (const std::string_view digits : column) {
+    if (digits.size() <= skipped || digits.substr(0, skipped) != column[0].substr(0, skipped) ||
+        !absl::SimpleAtoi(digits.substr(skipped), &ranks.emplace_back()) ||
+        ranks.back() >= kMaxRanks) {
+      return std::nullopt;
+    }
+  }
+  return ranks;
+}
+
+// A rank lists only the groups that it is in. Gloo lists one under no name, which may be any.
+bool IsMember(const Dump& dump, int rank) {
+  return absl::c_all_of(dump.members, [&](const auto& group) {
+    const std::vector<int>& members = *group.second;
+    return group.first.empty() || (rank < std::ssize(members) && members[rank] == rank) ||
+           absl::c_linear_search(members, rank);
+  });
+}
+
+bool Fit(const std::vector<Dump>& dumps, const std::vector<int>& ranks, bool from_zero) {
+  bool listed = false;
+  for (size_t i = 0; i < dumps.size(); ++i) {
+    if (!IsMember(dumps[i], ranks[i])) return false;
+    listed |= dumps[i].members.size() > dumps[i].members.count("");
+  }
+  const auto [least, most] = std::ranges::minmax(ranks);
+  return listed || ((least == 0 || !from_zero) &&
+                    static_cast<size_t>(most) < kMaxRanksPerDump * dumps.size());
+}
+
+std::optional<std::vector<int>> Choose(const std::vector<Dump>& dumps, const Column& column) {
+  for (const bool from_zero : {true, false}) {
+    for (size_t skipped = 0; skipped < column[0].size(); ++skipped) {
+      // A lone name shows nothing of where its prefix ends.
+      if (skipped > 0 && from_zero && dumps.size() == 1) break;
+      auto ranks = RanksIn(column, skipped);
+      if (ranks && Fit(dumps, *ranks, from_zero)) return ranks;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::Status SetRanks(std::vector<Dump>& dumps) {
+  std::vector<Column> columns;
+  for (const Dump& dump : dumps) {
+    const std::vector<std::string_view> numbers = NumbersIn(dump.file);
+    columns.resize(&dump == &dumps[0] ? numbers.size() : std::min(columns.size(), numbers.size()));
+    for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(numbers[i]);
+  }
+  // One that is the same everywhere is a rank only if there is no other number.
+  const auto varies = [](const Column& column) {
+    return absl::c_count(column, column[0]) < std::ssize(column);
+  };
+  if (absl::c_any_of(columns, varies)) std::erase_if(columns, std::not_fn(varies));
+  for (const Column& column : columns) {
+    const std::optional<std::vector<int>> ranks = Choose(dumps, column);
+    if (!ranks) continue;
+    for (size_t i = 0; i < dumps.size(); ++i) dumps[i].rank = (*ranks)[i];
+    return absl::OkStatus();
+  }
+  return absl::InvalidArgumentError(absl::StrCat("the names of the dumps, such as ",
+                                                 dumps.back().file,
+                                                 ", do not give their ranks. Each must hold its "
+                                                 "rank in the whole job, as PyTorch writes them"));
+}
+
+}  // namespace rankwatch::flight

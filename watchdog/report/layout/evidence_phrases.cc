@@ -1,0 +1,68 @@
+#include "watchdog/report/layout/evidence_phrases.h"
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "watchdog/report/wording/phrases.h"
+
+namespace rankwatch {
+
+using proto::Place;
+using proto::ThreadStack;
+
+std::string WaitPhrase(const proto::ShownWait& wait) {
+  if (wait.state() == proto::Wait::OVERTAKEN) {
+    return absl::StrCat(RanksDo(wait.ranks(), "is", "are"), " still in ", NumberedCall(wait.call()),
+                        ", which the other members have finished");
+  }
+  const bool presumed = wait.state() == proto::Wait::PRESUMED && !wait.absent().empty();
+  std::string text =
+      presumed ? RanksDo(wait.ranks(), "needs", "need") : RanksDo(wait.ranks(), "waits", "wait");
+  if (!wait.absent().empty()) {
+    absl::StrAppend(&text, presumed ? " " : " for ", RanksPhrase(wait.absent()));
+  }
+  if (!wait.not_started().empty()) {
+    absl::StrAppend(&text, wait.absent().empty() ? "" : " and", " for the GPU of ",
+                    RanksPhrase(wait.not_started()));
+  }
+  const proto::Operation operation = wait.call().signature().operation();
+  if (operation == proto::CONNECT) return text + " to connect";
+  return absl::StrCat(text, " in ", NumberedCall(wait.call()));
+}
+
+std::string StackHeading(const proto::ShownStack& stack) {
+  const ThreadStack& thread = stack.thread();
+  const std::string process = absl::StrCat("process ", thread.pid());
+  std::string who = stack.ranks().empty() ? process : RanksPhrase(stack.ranks());
+  if (thread.in_child()) {
+    who = stack.threads() == 1 ? absl::StrCat("a worker of ", who, " (", process, ")")
+                               : absl::StrCat(stack.threads(), " workers of ", who);
+  } else if (thread.tid() != thread.pid()) {
+    absl::StrAppend(&who, ", thread ", thread.name());
+  }
+  if (thread.activity() == ThreadStack::UNKNOWN_ACTIVITY) return who + ":";
+  return absl::StrCat(who, ", ", ActivityPhrase(thread.activity()), ":");
+}
+
+bool InLibrary(const proto::Site& frame) {
+  return absl::StrContains(frame.file(), "-packages/") || frame.file().starts_with("<frozen") ||
+         absl::StrContains(frame.file(), "/lib/python3");
+}
+
+std::string NativePhrase(const proto::Site& frame) {
+  if (frame.line() > 0 || frame.function().empty()) return SitePhrase(frame);
+  return absl::StrCat(frame.object().substr(frame.object().rfind('/') + 1), " in ",
+                      frame.function());
+}
+
+std::string StatePhrase(const Place& place, bool from_dumps) {
+  if (from_dumps) return place.state() == Place::WAITING ? "waiting" : "waiting for no peer";
+  std::string text = absl::AsciiStrToLower(Place::State_Name(place.state()));
+  if (place.last_call().has_step()) absl::StrAppend(&text, " at step ", place.last_call().step());
+  if (place.state() != Place::ENDED && place.idle_seconds() >= 1) {
+    absl::StrAppend(&text, ", with no call for ", TimePhrase(place.idle_seconds()));
+  }
+  return text;
+}
+
+}  // namespace rankwatch

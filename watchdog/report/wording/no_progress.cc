@@ -1,0 +1,73 @@
+#include <string_view>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "watchdog/report/wording/phrases.h"
+#include "watchdog/report/wording/wording.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+using proto::ThreadStack;
+
+void DescribeNoProgress(Finding& finding) {
+  finding.set_summary(absl::StrCat("no call, step or forward pass has come for ",
+                                   TimePhrase(finding.seconds()), ", and nobody waits for a peer"));
+}
+
+// What the first stack, which is not a worker's, is doing.
+Evidence Doing(ThreadStack::Activity activity) {
+  return [=](const Finding& finding) {
+    return !finding.stacks().empty() && finding.stacks(0).thread().activity() == activity;
+  };
+}
+
+Evidence HasFrameIn(std::string_view path) {
+  return [=](const Finding& finding) {
+    return absl::c_any_of(finding.stacks(), [&](const proto::ShownStack& stack) {
+      return absl::c_any_of(stack.thread().python(), [&](const proto::Site& frame) {
+        return absl::StrContains(frame.file(), path);
+      });
+    });
+  };
+}
+
+const WordingRegistration kNoProgressWording({
+    .kinds = {Finding::NO_PROGRESS},
+    .describe = DescribeNoProgress,
+    .rules = OwnCodeRules(),
+});
+
+}  // namespace
+
+Rules OwnCodeRules() {
+  return {
+      {"process_stopped",
+       {Doing(ThreadStack::STOPPED)},
+       {"the process was stopped by a signal or a debugger. Continue it with `kill -CONT`."}},
+      {"stuck_in_kernel",
+       {Doing(ThreadStack::UNINTERRUPTIBLE)},
+       {"the process is stuck in the kernel, usually on a file system or a device driver. Look\n"
+        "at its mounts and at dmesg on that host."}},
+      {"batch_not_arriving",
+       {HasFrameIn("/torch/utils/data/")},
+       {"a batch is not arriving. Look at the sample that is being read and at its storage. Give\n"
+        "the DataLoader a timeout to turn this into an error."}},
+      {"data_parallel_copies",
+       {HasFrameIn("/torch/nn/parallel/data_parallel.py")},
+       {"nn.DataParallel hangs when copies between GPUs do not work. Turn ACS off and set the\n"
+        "IOMMU to pass-through, or try NCCL_P2P_DISABLE=1."}},
+      {"slow_io",
+       {Doing(ThreadStack::DOING_IO)},
+       {"if the file or connection in the stack is meant to take this long, raise --stall-after.",
+        "Otherwise check its storage or its server."}},
+      {"long_work",
+       {},
+       {"if the work in the stack is meant to take this long, do it before the ranks connect, or\n"
+        "raise --stall-after. Otherwise the stack shows where it is stuck."}},
+  };
+}
+
+}  // namespace rankwatch

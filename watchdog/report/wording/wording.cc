@@ -1,0 +1,114 @@
+#include "watchdog/report/wording/wording.h"
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
+#include "watchdog/report/wording/notes.h"
+#include "watchdog/report/wording/phrases.h"
+#include "watchdog/wire/kinds.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+
+std::vector<Wording>& Registered() {
+  static std::vector<Wording> wordings;
+  return wordings;
+}
+
+// Returns whether one of the rules applies.
+bool Advise(const Rules& rules, Finding& finding) {
+  const auto rule = absl::c_find_if(rules, [&](const Rule& each) {
+    return absl::c_all_of(each.evidence, [&](const Evidence& holds) { return holds(finding); });
+  });
+  if (rule == rules.end()) return false;
+  finding.set_cause(rule->cause);
+  finding.clear_advice();
+  finding.clear_advice_paragraphs();
+  for (const Paragraph& paragraph :
+       rule->compose != nullptr ? rule->compose(finding) : rule->advice) {
+    absl::StrAppend(finding.mutable_advice(), finding.advice().empty() ? "" : "\n", paragraph.text);
+    proto::Paragraph& shown = *finding.add_advice_paragraphs();
+    shown.set_text(absl::StrReplaceAll(paragraph.text, {{"\n", " "}}));
+    shown.set_code(paragraph.code);
+  }
+  return true;
+}
+
+void ExplainBlame(Finding& finding) {
+  if (!finding.members().empty()) {
+    finding.add_explanation(
+        absl::StrCat("The call is on a communicator of ", RanksPhrase(finding.members()), "."));
+  }
+  if (!finding.absent().empty()) {
+    finding.add_explanation(
+        absl::StrCat(Capitalised(RanksPhrase(finding.absent())), " had not reached the call."));
+  }
+  if (finding.severity() != Finding::ERROR || finding.kind() == Finding::GROUP_MISMATCH ||
+      (!IsMismatch(finding) && !finding.cycle())) {
+    return;
+  }
+  if (finding.basis() == Finding::EARLIER_ORDER && !finding.has_steps_with_all_keys()) {
+    finding.add_explanation(
+        absl::StrCat(Capitalised(RanksDo(finding.culprits(), "left its", "left their")),
+                     " own earlier order of calls."));
+  } else if (finding.basis() == Finding::ALL_INVOLVED) {
+    finding.add_explanation(
+        finding.cycle() ? "No earlier order of calls shows which rank is wrong."
+                        : "No majority and no earlier order of calls shows which side is right.");
+  }
+}
+
+std::string UpdateSentence(const proto::Update& update) {
+  return absl::StrCat(
+      "The weights were last updated at step ", update.step(),
+      update.checked() ? "." : ", unchecked, so they may include this call's result.");
+}
+
+}  // namespace
+
+const std::vector<Wording>& Wordings() { return Registered(); }
+
+WordingRegistration::WordingRegistration(Wording wording) {
+  Registered().push_back(std::move(wording));
+}
+
+void Explain(proto::Report& report) {
+  for (Finding& finding : *report.mutable_findings()) {
+    const auto wording = absl::c_find_if(Wordings(), [&](const Wording& each) {
+      return absl::c_linear_search(each.kinds, finding.kind());
+    });
+    if (wording == Wordings().end()) {
+      finding.set_summary("a finding of a kind that needs a newer rankwatch");
+      continue;
+    }
+    if (wording->has_facts && !wording->has_facts(finding)) continue;
+    finding.clear_explanation();
+    ExplainNotes(finding);
+    const bool dumps = report.from_dumps();
+    (dumps && wording->describe_dumps != nullptr ? wording->describe_dumps
+                                                 : wording->describe)(finding);
+    if (!dumps || !Advise(wording->dump_rules, finding)) Advise(wording->rules, finding);
+    if (finding.after_capture()) {
+      finding.add_explanation(
+          "This proves nothing: a CUDA graph was captured here, and its replays are not counted.");
+    }
+    ExplainBlame(finding);
+    if (finding.occurrences() > 1) {
+      finding.add_explanation(
+          absl::StrCat("This came ", Count(finding.occurrences(), "time"), "."));
+    }
+    const bool first_error =
+        &finding == &report.findings(0) && finding.severity() == Finding::ERROR;
+    if (first_error && IsMismatch(finding) && report.has_last_update() && report.stopped()) {
+      finding.add_explanation(UpdateSentence(report.last_update()));
+    }
+  }
+}
+
+}  // namespace rankwatch

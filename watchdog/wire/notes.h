@@ -1,0 +1,36 @@
+#ifndef WATCHDOG_WIRE_NOTES_H_
+#define WATCHDOG_WIRE_NOTES_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_split.h"
+#include "proto/events.pb.h"
+
+namespace rankwatch {
+
+// Whether two notes say the same, at whatever step.
+inline bool SayTheSame(const proto::Note& a, const proto::Note& b) {
+  return a.kind() == b.kind() && absl::c_equal(a.names(), b.names()) &&
+         (!a.names().empty() || a.text() == b.text()) && a.more_names() == b.more_names() &&
+         absl::c_equal(a.shape(), b.shape()) && absl::c_equal(a.values(), b.values());
+}
+
+// In older traces, and from older agents, an empty input is only a text: "NAME has shape [0, 4]".
+inline proto::Note UpToDate(proto::Note note) {
+  if (note.kind() != proto::Note::EMPTY_INPUT || !note.names().empty()) return note;
+  const std::pair<std::string, std::string> parts = absl::StrSplit(note.text(), " has shape [");
+  note.add_names(parts.first);
+  for (const std::string_view text : absl::StrSplit(parts.second, absl::ByAnyChar(",]"))) {
+    if (uint64_t size = 0; absl::SimpleAtoi(text, &size)) note.add_shape(size);
+  }
+  return note;
+}
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_WIRE_NOTES_H_

@@ -1,0 +1,26 @@
+#ifndef WATCHDOG_WIRE_SITES_H_
+#define WATCHDOG_WIRE_SITES_H_
+
+#include <vector>
+
+#include "proto/report.pb.h"
+
+namespace rankwatch {
+
+// The call sites that a report prints for the finding.
+inline std::vector<proto::Site*> SitesOf(proto::Finding& finding) {
+  std::vector<proto::Site*> sites;
+  for (proto::Side& side : *finding.mutable_sides()) {
+    if (!side.calls().empty()) sites.push_back(side.mutable_calls()->rbegin()->mutable_site());
+  }
+  for (proto::ShownWait& wait : *finding.mutable_waits()) {
+    sites.push_back(wait.mutable_call()->mutable_site());
+  }
+  for (proto::ShownExit& exit : *finding.mutable_exits()) sites.push_back(exit.mutable_site());
+  if (finding.has_site()) sites.push_back(finding.mutable_site());
+  return sites;
+}
+
+}  // namespace rankwatch
+
+#endif  // WATCHDOG_WIRE_SITES_H_
