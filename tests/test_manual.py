@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from tools.dev import bazel
 from tools.dev.environments import pypi_environment
 
 README = (ROOT / "README.md").read_text()
-DEV_COMMANDS = ["demo", "test", "lint", "bench", "sanitize", "fuzz", "install", "wheel", "gpu-bundle"]
+DEV_COMMANDS = ["example", "demo", "test", "lint", "bench", "sanitize", "fuzz", "install", "wheel", "gpu-bundle"]
 
 
 def readme_commands():
@@ -33,8 +34,12 @@ def without_what_varies(text):
 
 
 def test_readme_commands_work_in_order_and_give_its_report(shell):
-    install, *commands, test = readme_commands()
+    example, test, install, *commands = readme_commands()
     assert f"\n{shlex.join(test)} " in (ROOT / ".ci/run").read_text()
+    report = without_what_varies(re.search(r"```\n(error: .*?)```", README, re.DOTALL)[1])
+    shown = subprocess.run([ROOT / example[0], *example[1:]], cwd=shell.folder, capture_output=True, text=True, check=False)
+    assert shown.returncode == STOPPED and report in without_what_varies(shown.stderr), shown.stderr
+    shutil.rmtree(shell.folder / "rankwatch-out")
 
     venv = shell.folder / "venv"
     subprocess.run([sys.executable, "-m", "venv", venv], check=True)
@@ -48,7 +53,6 @@ def test_readme_commands_work_in_order_and_give_its_report(shell):
     doctor = results.pop("doctor")
     assert doctor.status in (0, 1) and "shared-memory" in doctor.stdout, doctor.stderr
     assert {name: result.status for name, result in results.items()} == {"demo": 0, "run": STOPPED, "analyze": STOPPED}
-    report = without_what_varies(re.search(r"```\n(error: .*?)```", README, re.DOTALL)[1])
     assert report in without_what_varies(results["run"].stderr)
     told_only_by_a_stop = "  The weights were last updated at step 11.\n"
     assert report.replace(told_only_by_a_stop, "") in without_what_varies(results["analyze"].stdout)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 from tools.dev import bazel
 from tools.dev.archives import gpu_bundle, wheel
 from tools.dev.bench import BENCHMARKS, bench
-from tools.dev.environments import ROOT
+from tools.dev.environments import ROOT, environment
 from tools.dev.fuzz import TARGETS, fuzz
 from tools.dev.install import install
 from tools.dev.lint import lint
@@ -29,10 +30,11 @@ EXAMPLES = {
 
 def main() -> int:
     parser = argparse.ArgumentParser(
-        prog="./dev", description="Each command installs and builds what it needs.", epilog="Example: ./dev demo"
+        prog="./dev", description="Each command installs and builds what it needs.", epilog="Example: ./dev example"
     )
     commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("demo", help="show the hang being caught, then the fixed run")
+    commands.add_parser("example", help="run the README's PyTorch job under rankwatch")
+    commands.add_parser("demo", help="show the hang being caught in the built-in trainer, then the fixed run")
     commands.add_parser("test", help="run every test; with arguments, run pytest alone with them")
     commands.add_parser("lint", help="check format, lint and types").add_argument(
         "--fix", action="store_true", help="reformat files instead"
@@ -88,4 +90,11 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
         print(f"made {made} ({made.stat().st_size / 1e6:.1f} MB)")
         return 0
     install(ROOT / "build")
-    return subprocess.run([ROOT / "build/bin/rankwatch", "demo"], check=False).returncode
+    if args.command == "demo":
+        return subprocess.run([ROOT / "build/bin/rankwatch", "demo"], check=False).returncode
+    torchrun = [environment("torch") / "bin/torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    return subprocess.run(
+        [ROOT / "build/bin/rankwatch", "run", "--", *torchrun, ROOT / "examples/missing_loss_keys.py"],
+        env={"GLOO_SOCKET_IFNAME": "lo", **os.environ},
+        check=False,
+    ).returncode
