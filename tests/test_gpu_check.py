@@ -23,8 +23,9 @@ def outcomes(shell):
     return [tuple(line.split()[:2]) for line in (shell.folder / "out/log").read_text().splitlines()]
 
 
-# These run the trainer's own kernels, which the simulated GPU cannot, or only measure.
-ON_CPU = ["versions", "kernels", "accuracy", "demo", "nccl-call-ns", "torch-call-us", "ddp-step-us", "trainer-speed"]
+# These need kernels to run, which they do not on the simulated GPU, or only measure.
+ON_CPU = ["versions", "kernels", "accuracy", "demo", "flipped-bit", "same-data"]
+ON_CPU += ["nccl-call-ns", "torch-call-us", "ddp-step-us", "trainer-speed"]
 
 
 # One at a time, since this machine is also busy with other tests.

@@ -37,7 +37,9 @@ def test_readme_commands_work_in_order_and_give_its_report(shell):
     example, test, install, *commands = readme_commands()
     assert f"\n{shlex.join(test)} " in (ROOT / ".ci/run").read_text()
     report = without_what_varies(re.search(r"```\n(error: .*?)```", README, re.DOTALL)[1])
-    shown = subprocess.run([ROOT / example[0], *example[1:]], cwd=shell.folder, capture_output=True, text=True, check=False)
+    shown = subprocess.run(
+        [ROOT / example[0], *example[1:]], cwd=shell.folder, capture_output=True, text=True, check=False
+    )
     assert shown.returncode == STOPPED and report in without_what_varies(shown.stderr), shown.stderr
     shutil.rmtree(shell.folder / "rankwatch-out")
 

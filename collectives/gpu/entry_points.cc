@@ -45,6 +45,10 @@ RANKWATCH_API void rankwatch_hook_hold_stream(void* stream, bool update) {
 
 RANKWATCH_API void rankwatch_hook_await_held_streams() { gpu::AwaitHeldStreams(); }
 
+RANKWATCH_API uint64_t rankwatch_hook_device_synchronizations() {
+  return gpu::DeviceSynchronizations();
+}
+
 // Between these two, PyTorch ends the members' communicators, and waits for their calls first.
 RANKWATCH_API void* rankwatch_hook_begin_flush(const uint32_t* members, size_t count) {
   void* memory = Session::Get() != nullptr ? std::malloc(sizeof(gpu::DeviceWait)) : nullptr;

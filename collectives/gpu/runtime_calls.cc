@@ -45,7 +45,10 @@ cudaError_t EventSynchronize(cudaEvent_t event) {
   return WaitFor<EventSynchronize>(HasLanes() ? LaunchesBeforeEvent(event) : LaunchSet(), event);
 }
 
+constinit std::atomic<uint64_t> device_synchronizations = 0;
+
 cudaError_t DeviceSynchronize() {
+  ++device_synchronizations;
   return WaitFor<DeviceSynchronize>(HasLanes() ? DeviceLane::LaunchesOfContext() : LaunchSet());
 }
 
@@ -107,6 +110,8 @@ Redirection Replace(const char* name) {
 }
 
 }  // namespace
+
+uint64_t DeviceSynchronizations() { return device_synchronizations; }
 
 void WatchRuntimeCalls() {
   const Redirection redirections[] = {

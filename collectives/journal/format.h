@@ -27,7 +27,7 @@
 
 namespace rankwatch::journal {
 
-inline constexpr uint64_t kMagic = 0x344c4e524a5752;  // "RWJRNL4"
+inline constexpr uint64_t kMagic = 0x354c4e524a5752;  // "RWJRNL5"
 inline constexpr size_t kDefaultRingBytes = size_t{4} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{512} << 10;
 
@@ -155,6 +155,7 @@ enum class Type : uint32_t {
   kFailedWait,
   kRaised,
   kNonFinite,
+  kReplica,
 };
 
 // Fields that name an enum of proto/events.proto hold its numbers. Times are CLOCK_MONOTONIC.
@@ -236,7 +237,9 @@ struct Call {
   uint8_t keys_remembered;
   uint8_t after_capture : 1;
   uint8_t at_most : 1;
-  uint32_t shape[4];
+  uint32_t shape[5];
+  // As in proto::Signature: four bits for each dimension plus one, the outermost lowest.
+  uint32_t dim_order;
 };
 
 struct Mark {
@@ -283,6 +286,17 @@ struct NonFinite {
   int64_t step;
   uint64_t sequence;
   uint64_t key;
+  uint64_t site;
+  uint64_t member;
+};
+
+// Followed by u64s. For each part: its kind, number and names, how many values it has, and those.
+struct Replica {
+  uint64_t time_ns;
+  int64_t step;
+  uint64_t model;
+  uint64_t sequence;
+  uint64_t repeat;
   uint64_t site;
   uint64_t member;
 };

@@ -120,6 +120,18 @@ RANKWATCH_API void rankwatch_hook_non_finite(uint32_t member, uint64_t sequence,
   }
 }
 
+RANKWATCH_API int64_t rankwatch_hook_step() { return recorder::ThreadState::Get().step(); }
+
+RANKWATCH_API void rankwatch_hook_replica(uint32_t member, uint64_t model, uint64_t sequence,
+                                          uint64_t repeat, int64_t step, uint64_t site,
+                                          const char* parts, size_t bytes) {
+  if (Session* session = Session::Get()) {
+    const journal::Replica replica = {
+        recorder::NowNs(), step, model, sequence, repeat, site, member};
+    session->journal.Append(journal::Type::kReplica, replica, {parts, bytes});
+  }
+}
+
 RANKWATCH_API void rankwatch_hook_raised(const char* text, size_t bytes, uint64_t site,
                                          bool uncaught, bool from_backend, bool interrupt) {
   if (Session* session = Session::Get()) {

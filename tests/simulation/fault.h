@@ -18,6 +18,7 @@ struct Fault {
   // involved, and need only include the planted one.
   bool can_be_told = true;
   int step = 0;
+  proto::ReplicaPart::Kind evidence = proto::ReplicaPart::UNKNOWN_PART;  // Of a drift.
 };
 
 Fault PlantFault(Plan& plan, Random& random);

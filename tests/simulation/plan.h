@@ -46,6 +46,7 @@ struct Action {
     kFinish,  // Waits for those that were started.
     kSpawn,   // Starts a thread that makes them after `ms`.
     kSync,    // The host waits for its GPU, where that cannot be seen.
+    kTell,    // Records `event`, in which a Replica's communicator is an index in the plan.
     kRaise,
     kKilled,
     kExit,
@@ -54,6 +55,7 @@ struct Action {
   int step;
   int ms = 0;
   std::vector<Call> calls;
+  proto::Event event;
 };
 
 struct Plan {

@@ -149,6 +149,14 @@ bool Ranks::Begin(int index, const Action& action) {
       return true;
     case Action::kSync:
       return rank.stream.empty();
+    case Action::kTell: {
+      proto::Event& event = Emit(index);
+      event.MergeFrom(action.event);
+      if (event.has_replica()) {
+        event.mutable_replica()->set_communicator(IdOf(event.replica().communicator()));
+      }
+      return true;
+    }
     case Action::kRaise:
       Raise(index, "KeyError: 5", /*from_backend=*/false);
       return true;

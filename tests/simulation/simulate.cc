@@ -1,5 +1,5 @@
-// simulate healthy|faulty COUNT [FIRST_SEED]: runs that many jobs, and prints how they were judged.
-// With a count of one, it prints the report too.
+// simulate healthy|faulty|silent COUNT [FIRST_SEED]: runs that many jobs, and prints how they were
+// judged. With a count of one, it prints the report too.
 
 #include <cstdint>
 #include <map>
@@ -14,9 +14,9 @@
 int main(int argc, char** argv) {
   uint64_t count = 0, first = 0;
   const std::string_view which = argc > 2 ? argv[1] : "";
-  if ((which != "healthy" && which != "faulty") || !absl::SimpleAtoi(argv[2], &count) ||
-      (argc > 3 && !absl::SimpleAtoi(argv[3], &first))) {
-    absl::FPrintF(stderr, "usage: simulate healthy|faulty COUNT [FIRST_SEED]\n");
+  if ((which != "healthy" && which != "faulty" && which != "silent") ||
+      !absl::SimpleAtoi(argv[2], &count) || (argc > 3 && !absl::SimpleAtoi(argv[3], &first))) {
+    absl::FPrintF(stderr, "usage: simulate healthy|faulty|silent COUNT [FIRST_SEED]\n");
     return 2;
   }
 
@@ -26,7 +26,9 @@ int main(int argc, char** argv) {
   std::map<std::string, Tally> tallies;
   Tally all;
   for (uint64_t seed = first; seed < first + count; ++seed) {
-    const auto trial = rankwatch::simulation::RunTrial(seed, which == "faulty", /*delivery=*/0);
+    const auto trial = which == "silent" ? rankwatch::simulation::RunSilentTrial(seed)
+                                         : rankwatch::simulation::RunTrial(seed, which == "faulty",
+                                                                           /*delivery=*/0);
     const bool warned = !trial.report.findings().empty();
     const std::string name = trial.fault ? trial.fault->name
                              : warned    ? "with a warning"

@@ -33,6 +33,16 @@ TEST(Simulation, EachFaultIsNamedWithItsCulprit) {
   EXPECT_EQ(planted.size(), 16);
 }
 
+TEST(Simulation, EachFaultThatNeverHangsIsNamedWithItsEvidence) {
+  std::set<std::string> planted;
+  for (uint64_t seed = 0; seed < Share(400); ++seed) {
+    const Trial trial = RunSilentTrial(seed);
+    EXPECT_EQ(trial.complaint, "") << "seed " << seed << ", " << trial.fault->name;
+    planted.insert(trial.fault->name);
+  }
+  EXPECT_EQ(planted.size(), 8);
+}
+
 TEST(Simulation, RestartOfTheCoordinatorGivesACorrectJobNoError) {
   for (uint64_t seed = 0; seed < Share(1000); ++seed) {
     const size_t history_bytes = seed % 3 * 2000;

@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "tests/simulation/network.h"
+#include "tests/simulation/silent_fault.h"
 
 namespace rankwatch::simulation {
 namespace {
@@ -78,6 +79,23 @@ std::string Judge(const Fault& fault, const proto::Report& report) {
       "], not ", Finding::Kind_Name(fault.kind), " [", absl::StrJoin(fault.culprits, ","), "]");
 }
 
+std::string JudgeSilent(const Fault& fault, const proto::Report& report) {
+  if (fault.kind == Finding::LAYOUT_MISMATCH) return Judge(fault, report);
+  const auto text = [](int kind, int evidence, const auto& culprits) {
+    return absl::StrCat(Finding::Kind_Name(kind), " by ", proto::ReplicaPart::Kind_Name(evidence),
+                        " [", absl::StrJoin(culprits, ","), "]");
+  };
+  std::string found;
+  for (const Finding& finding : report.findings()) {
+    // The simulated network does break, and ranks do pause.
+    if (finding.kind() < Finding::REPLICA_DRIFT && finding.severity() == Finding::WARNING) continue;
+    found += text(finding.kind(), finding.drift().evidence(), finding.culprits());
+  }
+  const std::string wanted =
+      fault.kind == Finding::Kind() ? "" : text(fault.kind, fault.evidence, fault.culprits);
+  return found == wanted ? "" : absl::StrCat("'", found, "', not '", wanted, "'");
+}
+
 }  // namespace
 
 Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery, std::optional<size_t> history_bytes) {
@@ -101,6 +119,16 @@ Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery, std::optional<size
              std::ranges::count(trial.report.findings(), Finding::ERROR, &Finding::severity) > 0) {
     trial.complaint = "an error in a correct job";
   }
+  return trial;
+}
+
+Trial RunSilentTrial(uint64_t seed) {
+  Random random(seed);
+  Plan plan = GeneratePlan(random);
+  Trial trial = {PlantSilentFault(plan, random)};
+  bool closed_a_gate = false;
+  trial.report = Watch(plan, /*faulty=*/false, random, std::nullopt, closed_a_gate);
+  trial.complaint = JudgeSilent(*trial.fault, trial.report);
   return trial;
 }
 

@@ -24,6 +24,9 @@ struct Trial {
 Trial RunTrial(uint64_t seed, bool faulty, uint64_t delivery,
                std::optional<size_t> history_bytes = std::nullopt);
 
+// The same for a job that may have a fault which never hangs.
+Trial RunSilentTrial(uint64_t seed);
+
 }  // namespace rankwatch::simulation
 
 #endif  // TESTS_SIMULATION_TRIAL_H_

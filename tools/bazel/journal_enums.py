@@ -17,6 +17,7 @@ ENUMS = {
     "KeyOrigin": ("Call", "KeyOrigin"),
     "MarkKind": ("Mark", "Kind"),
     "NoteKind": ("Note", "Kind"),
+    "PartKind": ("ReplicaPart", "Kind"),
     "WaitState": ("Wait", "State"),
 }
 

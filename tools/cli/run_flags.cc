@@ -64,6 +64,8 @@ class RunFlags {
         command, "--keys", options_.keys, {"on", "warn", "off"},
         "Whether keys inferred from PyTorch code can stop a job, only warn, or are not looked "
         "for");
+    AddChoiceFlag(command, "--replicas", options_.replicas, {"on", "off"},
+                  "Whether digests of the weights and the inputs are compared between ranks");
     AddFlag(command, "--stop-on", "errors|none|KIND,...", "errors",
             "Which errors stop the job; with none, no rank is ever held or signalled",
             [this](const std::string& text) {

@@ -57,7 +57,7 @@ def simulation(folder: Path) -> None:
     program = bazel.program("tests/simulation", "simulate")
     runs = [
         subprocess.Popen([program, jobs, "100000"], cwd=folder, stdout=subprocess.PIPE, text=True)
-        for jobs in ("healthy", "faulty")
+        for jobs in ("healthy", "faulty", "silent")
     ]
     for each in runs:
         print(each.communicate()[0])

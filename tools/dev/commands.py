@@ -92,7 +92,7 @@ def _run(args: argparse.Namespace, rest: list[str]) -> int:
     install(ROOT / "build")
     if args.command == "demo":
         return subprocess.run([ROOT / "build/bin/rankwatch", "demo"], check=False).returncode
-    torchrun = [environment("torch") / "bin/torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    torchrun = [f"{environment('torch')}/bin/torchrun", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
     return subprocess.run(
         [ROOT / "build/bin/rankwatch", "run", "--", *torchrun, ROOT / "examples/missing_loss_keys.py"],
         env={"GLOO_SOCKET_IFNAME": "lo", **os.environ},

@@ -84,6 +84,23 @@ def _slow_gpu(machine: Machine) -> str:
     return summaries[-1]
 
 
+def _digest_memory(machine: Machine) -> str:
+    report = _watch(machine, _torch_job(machine, "digest-memory"), 0)
+    _expect("the replicas agree", report["replicas_agree"], True)
+    grew = max(map(int, Path("grew0").read_text().split()))
+    _expect(f"{grew} bytes are under 16 MB", grew < 16e6, True)
+    return f"an update of 67 MB of weights took {grew} bytes of the GPU's memory"
+
+
+def _warns(scenario: str, kind: str, words: str) -> Check:
+    def run(machine: Machine) -> str:
+        findings = _findings(_watch(machine, _torch_job(machine, scenario), 0))
+        _expect("findings", [(each["kind"], words in each["summary"]) for each in findings], [(kind, True)])
+        return str(findings[0]["summary"])
+
+    return Check(run, 60)
+
+
 def _healthy(machine: Machine, command: list[str]) -> str:
     report = _watch(machine, command, 0)
     require_all_checked(Path("out"))
@@ -174,6 +191,9 @@ CHECKS = {
     "missing-key": Check(
         lambda m: _found(m, _torch_job(m, "missing-key"), "KEY_MISMATCH", "rank 1 is missing the key loss_bbox"), 60
     ),
+    "flipped-bit": _warns("flipped-bit", "REPLICA_DRIFT", "at step 8"),
+    "same-data": _warns("same-data", "SAME_DATA", "from step 0"),
+    "digest-memory": Check(_on_gpu(_digest_memory), 60),
     "stall": Check(lambda m: _found(m, _torch_job(m, "stall"), "STALL", "for rank 1", *PATIENCE), 60),
     "endless-kernel": _finds("endless-kernel", "STALL", "the GPU of rank 1", *PATIENCE),
     "host-cycle": _finds("host-cycle", "DEADLOCK", "wait for each other"),

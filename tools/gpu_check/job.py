@@ -18,7 +18,7 @@ STEPS, BAD_STEP = 12, 8
 
 
 def _train(scenario: str, device: torch.device, steps: int = STEPS) -> None:
-    torch.manual_seed(0)
+    torch.manual_seed(0 if scenario == "same-data" else dist.get_rank())
     model = nn.parallel.DistributedDataParallel(nn.Linear(64, 3).to(device))
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for step in range(steps):
@@ -35,6 +35,8 @@ def _train(scenario: str, device: torch.device, steps: int = STEPS) -> None:
             signal.pause()
         if fault == "endless-kernel":
             torch.cuda._sleep(2**62)
+        if fault == "flipped-bit":
+            model.module.weight.detach().view(torch.int32)[1, 7] ^= 1
         for name in losses:
             dist.all_reduce(losses[name])
         print(step, {name: value.item() for name, value in losses.items()}, flush=True)
@@ -80,6 +82,20 @@ def _capture_and_replay(device: torch.device) -> None:
         sys.exit(f"seven sums of ones gave {value.tolist()}")
 
 
+def _digest_memory(device: torch.device) -> None:
+    """The weights are large and the gradients are already there, so whatever an update takes is the hook's."""
+    model = nn.parallel.DistributedDataParallel(nn.Linear(4096, 4096, device=device))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.0, foreach=False)
+    for _ in range(4):
+        model(torch.rand(2, 4096, device=device)).sum().backward()
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        optimizer.step()
+        with open(f"grew{dist.get_rank()}", "a") as file:
+            print(torch.cuda.max_memory_allocated() - before, file=file)
+    torch.cuda.synchronize()
+
+
 def _cycle(device: torch.device, on_host: bool) -> None:
     groups, value = [dist.new_group(), dist.new_group()], torch.ones(4, device=device)
     for step in range(4):
@@ -123,6 +139,7 @@ def _timeout(device: torch.device) -> None:
 SCENARIOS: dict[str, Callable[[torch.device], None]] = {
     "held-stream": _held_stream,
     "graph-capture": _capture_and_replay,
+    "digest-memory": _digest_memory,
     "host-cycle": lambda device: _cycle(device, on_host=True),
     "stream-cycle": lambda device: _cycle(device, on_host=False),
     "batch": lambda device: _absent_from(_exchange, device),

@@ -118,6 +118,18 @@ class FakeJob {
         event.mutable_note()->set_step(job_.steps_[rank]);
       });
     }
+    // Tells of an update that follows the rank's last collective, and ends the step.
+    Ranks& Update(const std::vector<proto::ReplicaPart>& parts) {
+      Each([&](int rank, proto::Event& event) {
+        proto::Replica& replica = *event.mutable_replica();
+        replica.set_communicator(communicator_);
+        replica.set_rank(job_.rank_in_[{rank, communicator_}]);
+        replica.set_sequence(job_.made_[{rank, communicator_, 0, 0}]);
+        replica.set_step(job_.steps_[rank]);
+        replica.mutable_parts()->Assign(parts.begin(), parts.end());
+      });
+      return Step();
+    }
     Ranks& NewGroup(const std::vector<int>& members, bool connecting = true) {
       return Each([&](int rank, proto::Event& event) {
         proto::Group& group = *event.mutable_group();
@@ -188,6 +200,15 @@ class FakeJob {
     event.mutable_join()->set_rank(rank);
     event.mutable_join()->set_size(size);
     Send(process, event);
+  }
+
+  proto::ReplicaPart Part(proto::ReplicaPart::Kind kind, const std::vector<uint64_t>& values = {0},
+                          const Keys& names = {}) {
+    proto::ReplicaPart part;
+    part.set_kind(kind);
+    part.set_names(Define(names));
+    part.mutable_values()->Assign(values.begin(), values.end());
+    return part;
   }
 
   void Wait(absl::Duration time) { analysis_.Add(proto::Batch(), now_ += time); }

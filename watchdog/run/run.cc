@@ -149,6 +149,7 @@ std::optional<int> Watch(RunOptions& options, Command& command) {
   const bool only_observes = options.agent.stop_on.empty();
   (*variables)["RANKWATCH_AGENT"] = journals->address();
   (*variables)["RANKWATCH_INFER_KEYS"] = options.keys;
+  (*variables)["RANKWATCH_DIGESTS"] = options.replicas;
   (*variables)["RANKWATCH_GATE"] = only_observes ? "async" : options.check;
   (*variables)["RANKWATCH_USE_GPU_EVENTS"] = options.gpu_events;
   if (const absl::Status status = Start(options, command, *variables); !status.ok()) {

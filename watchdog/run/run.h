@@ -17,6 +17,7 @@ struct RunOptions {
   std::string out;      // Empty for a folder under rankwatch-out/.
   std::string check = "step";
   std::string keys = "on";
+  std::string replicas = "on";
   std::string gpu_events = "on";
   Agent::Options agent;  // The job is empty for the launcher's name, or one that no other job has.
   CoordinatorFinder::Options coordinator;

@@ -114,6 +114,7 @@ void Summary::Add(const Event& event) {
     case Event::kGroup:
     case Event::kStacks:
     case Event::kNonFinite:
+    case Event::kReplica:
       return;
     default:
       break;

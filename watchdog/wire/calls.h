@@ -32,7 +32,8 @@ inline bool Identical(const proto::Call& a, const proto::Call& b) {
   // Counts by peer mean something else for each rank, even when they are equal.
   return fields(a) == fields(b) && a.signature().send_counts().empty() &&
          b.signature().send_counts().empty() &&
-         std::ranges::equal(a.signature().shape(), b.signature().shape());
+         std::ranges::equal(a.signature().shape(), b.signature().shape()) &&
+         std::ranges::equal(a.signature().dim_order(), b.signature().dim_order());
 }
 
 // Whether the event is a call by the same ranks as the event before it.

@@ -33,6 +33,7 @@ inline constexpr KindTraits kKinds[] = {
     {proto::Finding::SIZE_MISMATCH, KindTraits::kMismatch, KindTraits::kAtOnce},
     {proto::Finding::REDUCE_OP_MISMATCH, KindTraits::kMismatch, KindTraits::kAtOnce},
     {proto::Finding::ROOT_MISMATCH, KindTraits::kMismatch, KindTraits::kAtOnce},
+    {proto::Finding::LAYOUT_MISMATCH, KindTraits::kMismatch, KindTraits::kAtOnce},
     {proto::Finding::GROUP_MISMATCH, KindTraits::kMismatch, KindTraits::kAtOnce},
     {proto::Finding::DEADLOCK, KindTraits::kCycle, KindTraits::kAtOnce},
     {proto::Finding::RANK_EXITED, KindTraits::kSymptom, KindTraits::kAtOnce},
@@ -43,6 +44,9 @@ inline constexpr KindTraits kKinds[] = {
     {proto::Finding::STRAGGLER, KindTraits::kSymptom, KindTraits::kIfNamed},
     {proto::Finding::NON_FINITE, KindTraits::kSymptom, KindTraits::kIfNamed},
     {proto::Finding::WRONG_DEVICE, KindTraits::kSymptom, KindTraits::kIfNamed},
+    {proto::Finding::REPLICA_DRIFT, KindTraits::kSymptom, KindTraits::kIfNamed},
+    {proto::Finding::SAME_DATA, KindTraits::kSymptom, KindTraits::kIfNamed},
+    {proto::Finding::NOT_AWAITED, KindTraits::kSymptom, KindTraits::kIfNamed},
 };
 static_assert(std::size(kKinds) == proto::Finding::Kind_MAX, "each kind needs a row");
 

@@ -31,6 +31,11 @@ inline proto::Note UpToDate(proto::Note note) {
   return note;
 }
 
+inline bool IsOfMissingWait(const proto::Note& note) {
+  return note.kind() == proto::Note::USED_BEFORE_WAIT ||
+         note.kind() == proto::Note::UPDATED_BEFORE_WAIT;
+}
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_WIRE_NOTES_H_

@@ -59,6 +59,14 @@ Ref NameBucket(uint8_t data_type) {
                           : bucket_names.Keep(number, CallHook("name_bucket"_link, Number(number)));
 }
 
+// Other calls, and perhaps other backends, copy a tensor element by element first.
+bool MovesRawMemory(uint8_t operation, const Place& place) {
+  const bool in_place = operation == recorder::kAllReduce || operation == recorder::kReduce ||
+                        operation == recorder::kBroadcast;
+  if (place.nccl != Py_None) return in_place || recorder::IsTransfer(operation);
+  return in_place && IsTrue(Get(place.communicator, "on_gloo"_name));
+}
+
 bool Capturing(const Place& place) {
   if (place.memory.gpu >= 0) return IsTrue(Call("is_capturing"_link));
   return IsTrue(CallHook("capturing"_link));
@@ -130,6 +138,9 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   // PyTorch is about to refuse it.
   if (!by_peer.empty() && std::ssize(by_peer) != 2 * place.ranks) return;
   if (invocation.op.reduce_op >= 0) call.reduction = ReductionOf(invocation);
+  if (call.dimensions > 0 && MovesRawMemory(call.operation, place)) {
+    call.dim_order = DimOrder(tensor, call);
+  }
 
   const Route route(frame);
   const bool backward = InBackward();
@@ -149,7 +160,7 @@ void Record(const Invocation& invocation, Recorded& recorded) {
                    : bucket   ? NameBucket(call.data_type)
                               : route.ReadKeys(call.reduction != recorder::kNoReduction);
   SetKeys(call, keys);
-  if (!labelled && call.key != 0 && call.key_origin != recorder::kDescriptive &&
+  if (!labelled && call.key != 0 && call.key_origin < recorder::kDescriptive &&
       !NoteKey(Item(keys, 0), Item(keys, 1), place.communicator)) {
     call.key_origin = recorder::kDescriptive;
   }
@@ -175,6 +186,10 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   recorded.wait = {sequence, call.site, call.member, call.peer, call.tag, call.operation};
 
   if (bucket && !on_nccl) CallHook("sent_bucket"_link, recorded.wait.ToPython());
+  if (invocation.from_python && route.async_call() != Py_None) {
+    CallHook("note_async_call"_link, route.async_call(), recorded.wait.ToPython(),
+             place.communicator, tensor, frame);
+  }
   if (Failed() || backward || captured || route.mentions_gradients()) return;
   InspectSummands(call, recorded.wait, keys, tensor, place.memory);
   Forgive("the search for NaN"_name);

@@ -36,8 +36,16 @@ constinit thread_local MethodCall* method_call = nullptr;
 // hold the Work would keep its tensors alive.
 constinit PyObject* works = nullptr;
 
+// A wait for one call on a communicator is taken to be for those before it too, as it is on NCCL.
+void SettleAsyncCalls(const Recorded& call) {
+  if (IsTrue("async_calls"_link)) {
+    CallHook("settle_async_calls"_link, call.communicator, call.wait.ToPython());
+  }
+}
+
 void AfterWait(Recorded& call) {
   AwaitAtGate(call);
+  SettleAsyncCalls(call);
   if (Get("steps"_link, "with_closure"_name) != Py_None) CallHook("after_wait"_link);
 }
 
@@ -61,6 +69,7 @@ void Before(const Kernel& kernel, PyObject* args, const MethodCall* method, Reco
       InBackward()) {
     AwaitAtGate(call);
   }
+  if (method == nullptr) SettleAsyncCalls(call);
   if (method != nullptr && IsTrue("HOLD_EACH_CALL"_link)) {
     CallHook("hold"_link, call.wait.ToPython(), reinterpret_cast<PyObject*>(method->frame));
   }

@@ -17,6 +17,7 @@ class Route {
   uint64_t site() const { return ToUnsigned(Item(plan_, 1)); }
   bool has_user_frame() const { return IsTrue(Item(plan_, 2)); }
   bool mentions_gradients() const { return IsTrue(Item(plan_, 3)); }
+  PyObject* async_call() const { return Item(plan_, 6); }  // An unawaited.AsyncCall, or None.
 
   // Returns a recorder.DefinedKeys. Python is asked only if the variables that it would read hold
   // something new, or something other than strings and containers of them.

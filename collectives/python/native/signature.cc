@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <type_traits>
 
 #include "collectives/python/native/links.h"
 #include "collectives/recorder/vocabulary.h"
@@ -45,6 +46,27 @@ Operator Operator::From(PyObject* plan) {
 PyObject* FirstTensor(const Operator& op, PyObject* args) {
   PyObject* tensors = op.own >= 0 ? Item(args, op.own) : Py_None;
   return Length(tensors) > 0 ? At(tensors, 0) : Py_None;
+}
+
+uint32_t DimOrder(PyObject* tensor, const journal::Call& call) {
+  if (Get(tensor, "layout"_name) != "strided"_link) return 0;
+  const Ref given = CallMethod(tensor, "stride"_name);
+  int64_t strides[std::extent_v<decltype(call.shape)>] = {};
+  for (int i = 0; i < call.dimensions; ++i) strides[i] = ToNumber(Item(given, i));
+
+  uint32_t order = 0;
+  for (int i = 0; i < call.dimensions; ++i) {
+    if (call.shape[i] == 1) continue;
+    if (call.shape[i] == 0 || strides[i] == 0) return 0;
+    int further_out = 0;
+    for (int j = 0; j < call.dimensions; ++j) {
+      if (j == i || call.shape[j] == 1) continue;
+      if (strides[j] == strides[i]) return 0;
+      further_out += strides[j] > strides[i];
+    }
+    order |= (i + 1) << 4 * further_out;
+  }
+  return order;
 }
 
 Signature::Signature(const Operator& op, PyObject* args, int64_t ranks, journal::Call& call)

@@ -28,6 +28,9 @@ struct Operator {
 // The first tensor of what the rank sends, borrowed; or None.
 PyObject* FirstTensor(const Operator& op, PyObject* args);
 
+// As journal::Call has it, for a tensor whose shape is in `call`. Zero if it has no one order.
+uint32_t DimOrder(PyObject* tensor, const journal::Call& call);
+
 class Signature {
  public:
   // Fills in all of `call` that comes from the arguments, but for its reduction.

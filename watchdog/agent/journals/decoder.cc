@@ -64,6 +64,7 @@ std::optional<proto::Event> Decoder::Decode(const journal::Entry& entry) {
     case kFailedWait: return DecodeAs<journal::FailedWait>(entry.payload);
     case kRaised: return DecodeAs<journal::Raised>(entry.payload);
     case kNonFinite: return DecodeAs<journal::NonFinite>(entry.payload);
+    case kReplica: return DecodeAs<journal::Replica>(entry.payload);
   }
   // clang-format on
   return std::nullopt;
@@ -172,6 +173,9 @@ bool Decoder::Fill(const journal::Call& record, std::string_view counts, proto::
   signature.set_tag(record.tag);
   signature.set_at_most(record.at_most != 0);
   signature.mutable_shape()->Assign(record.shape, record.shape + record.dimensions);
+  for (uint32_t rest = record.dim_order; rest % 16 != 0; rest /= 16) {
+    signature.add_dim_order(rest % 16 - 1);
+  }
   CopyNumbers(counts.substr(0, counts.size() / 2), *signature.mutable_send_counts());
   CopyNumbers(counts.substr(counts.size() / 2), *signature.mutable_receive_counts());
   return true;
@@ -248,6 +252,33 @@ bool Decoder::Fill(const journal::NonFinite& record, std::string_view, proto::Ev
   value.set_step(record.step);
   value.set_key(record.key);
   value.set_site(record.site);
+  return true;
+}
+
+bool Decoder::Fill(const journal::Replica& record, std::string_view parts, proto::Event& event) {
+  const auto member = members_.find(static_cast<journal::MemberId>(record.member));
+  if (member == members_.end()) return false;
+  proto::Replica& replica = *event.mutable_replica();
+  replica.set_communicator(member->second.communicator());
+  replica.set_rank(member->second.rank());
+  replica.set_model(record.model);
+  replica.set_sequence(record.sequence);
+  replica.set_repeat(record.repeat);
+  replica.set_step(record.step);
+  replica.set_site(record.site);
+
+  google::protobuf::RepeatedField<uint64_t> words;
+  CopyNumbers(parts, words);
+  for (std::span<const uint64_t> rest(words.data(), words.size()); !rest.empty();) {
+    if (rest.size() < 4 || rest[3] > rest.size() - 4) return false;
+    const std::span values = rest.subspan(4, rest[3]);
+    proto::ReplicaPart& part = *replica.add_parts();
+    part.set_kind(static_cast<proto::ReplicaPart::Kind>(static_cast<uint8_t>(rest[0])));
+    part.set_number(rest[1]);
+    part.set_names(rest[2]);
+    part.mutable_values()->Assign(values.begin(), values.end());
+    rest = rest.subspan(4 + values.size());
+  }
   return true;
 }
 

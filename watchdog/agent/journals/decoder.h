@@ -39,6 +39,7 @@ class Decoder {
   bool Fill(const journal::FailedWait& record, std::string_view, proto::Event& event);
   bool Fill(const journal::Raised& record, std::string_view text, proto::Event& event);
   bool Fill(const journal::NonFinite& record, std::string_view, proto::Event& event);
+  bool Fill(const journal::Replica& record, std::string_view parts, proto::Event& event);
 
   template <typename Record>
   std::optional<proto::Event> DecodeAs(std::string_view payload);

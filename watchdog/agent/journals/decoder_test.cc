@@ -39,6 +39,21 @@ TEST(Decoder, KeysBecomePrintable) {
               testing::ElementsAre("loss", "", "\\xff\\x1b"));
 }
 
+TEST(Decoder, ReplicaIsCutIntoItsPartsOrRefused) {
+  Decoder decoder;
+  decoder.Decode({Type::kJoin, Payload(journal::Join{1, /*communicator=*/42, 7, /*rank=*/1, 2})});
+  const uint64_t words[] = {proto::ReplicaPart::WEIGHTS, 3, 9, 2, 50, 51,
+                            proto::ReplicaPart::LOADED,  0, 0, 1, 60};
+  std::string payload = Payload(journal::Replica{.member = 7}, Payload(words));
+  const proto::Replica replica = decoder.Decode({Type::kReplica, payload}).value().replica();
+  ASSERT_EQ(replica.parts_size(), 2);
+  EXPECT_THAT(replica.parts(0).values(), testing::ElementsAre(50, 51));
+  EXPECT_EQ(replica.parts(1).kind(), proto::ReplicaPart::LOADED);
+
+  payload.resize(payload.size() - 8);
+  EXPECT_FALSE(decoder.Decode({Type::kReplica, payload}));
+}
+
 TEST(Decoder, AnyBytesGiveNothingOrAnEventThatCanBeSent) {
   std::mt19937 random(1);
   Decoder decoder;

@@ -8,7 +8,7 @@ namespace rankwatch {
 
 bool MismatchPrecheck::IsUrgent(const journal::Entry& entry, const Decoder::Members& members) {
   using enum journal::Type;
-  if (entry.type == kMark || entry.type == kNote) return false;
+  if (entry.type == kMark || entry.type == kNote || entry.type == kReplica) return false;
   journal::Call call;
   if (entry.type != kCall || entry.payload.size() < sizeof call) return true;
   std::memcpy(&call, entry.payload.data(), sizeof call);
@@ -21,7 +21,7 @@ bool MismatchPrecheck::IsUrgent(const journal::Entry& entry, const Decoder::Memb
   const uint64_t first = absl::HashOf(member->second.communicator());
   const Seen own = {first + call.sequence,
                     absl::HashOf(call.operation, call.data_type, call.count, call.reduction,
-                                 call.peer, call.key, call.keys)};
+                                 call.peer, call.key, call.keys, call.dim_order)};
   Seen& seen = seen_[own.position % seen_.size()];
   if (seen.position != own.position) seen = own;
   return seen.call != own.call;

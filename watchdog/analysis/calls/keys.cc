@@ -15,7 +15,44 @@ namespace {
 using proto::Call;
 
 bool Comparable(const Call& call) {
-  return call.key_origin() != Call::DESCRIPTIVE && !IsTransfer(call.signature());
+  return call.key_origin() < Call::DESCRIPTIVE && !IsTransfer(call.signature());
+}
+
+// Whether the calls pack the same tensors in another order.
+bool Reordered(const Call& a, const Call& b, const Definitions& definitions) {
+  if (a.key_origin() != Call::TENSOR_NAMES || b.key_origin() != Call::TENSOR_NAMES ||
+      a.keys() == b.keys()) {
+    return false;
+  }
+  const Keys &ours = definitions.keys(a.keys()), &theirs = definitions.keys(b.keys());
+  return ours != theirs && ours.size() == theirs.size() && Lacking(ours, theirs).empty();
+}
+
+// Each side's names at the places where the sides differ, or nothing unless they are Reordered.
+std::optional<std::vector<Keys>> MisplacedNames(std::span<const Side> sides,
+                                                const Definitions& definitions) {
+  const Call& first = *sides.front().call;
+  const auto names = [&](const Side& side) -> const Keys& {
+    return definitions.keys(side.call->keys());
+  };
+  std::vector<const Keys*> lists;
+  for (const Side& side : sides) {
+    const bool related =
+        side.call->keys() == first.keys() || Reordered(first, *side.call, definitions);
+    lists.push_back(related ? &names(side) : nullptr);
+  }
+  const Keys& usual = names(sides.front());
+  std::vector<Keys> misplaced(sides.size());
+  for (size_t at = 0; at < usual.size(); ++at) {
+    const auto differs = [&](const Keys* list) {
+      return list != nullptr && (*list)[at] != usual[at];
+    };
+    if (absl::c_none_of(lists, differs)) continue;
+    for (size_t i = 0; i < lists.size(); ++i) {
+      if (lists[i] != nullptr) misplaced[i].push_back((*lists[i])[at]);
+    }
+  }
+  return misplaced.front().empty() ? std::nullopt : std::optional(misplaced);
 }
 
 bool InLoop(const Call* call) {
@@ -95,6 +132,7 @@ Keys SkippedKeys(const Call& expected, const Side& ahead, const Divergence& dive
 }  // namespace
 
 KeyEvidence CompareKeys(const Call& a, const Call& b, const Definitions& definitions) {
+  if (Reordered(a, b, definitions)) return KeyEvidence::kProof;
   if (!Comparable(a) || !Comparable(b)) return KeyEvidence::kNone;
   const bool keyed = a.key() != 0 && b.key() != 0;
   const bool packed = a.key() == 0 && b.key() == 0 && a.keys() != 0 && b.keys() != 0;
@@ -112,6 +150,7 @@ KeyEvidence CompareKeys(const Call& a, const Call& b, const Definitions& definit
 std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const Positions& after,
                                             std::span<const Side> sides,
                                             const Definitions& definitions) {
+  if (auto names = MisplacedNames(sides, definitions)) return names;
   const Position* turn = nullptr;
   for (const Side& side : sides) {
     if (turn == nullptr) turn = PreviousTurn(side, divergence, definitions);

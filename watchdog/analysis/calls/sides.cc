@@ -102,8 +102,13 @@ Agreement Judge(const Position& position, const Variant& added, const Definition
     const proto::Signature& theirs = variant.call.signature();
     if (&variant != &added) {
       const KeyEvidence keys = CompareKeys(added.call, variant.call, definitions);
-      if (keys == KeyEvidence::kProof || Difference(signature, theirs)) return Agreement::kDisagree;
-      if (keys == KeyEvidence::kSuspicion) agreement = Agreement::kSuspect;
+      const std::optional<Kind> difference = Difference(signature, theirs);
+      const bool may_be_harmless =
+          difference == Finding::LAYOUT_MISMATCH && MayBeSymmetric(signature, theirs);
+      if (keys == KeyEvidence::kProof || (difference && !may_be_harmless)) {
+        return Agreement::kDisagree;
+      }
+      if (keys == KeyEvidence::kSuspicion || difference) agreement = Agreement::kSuspect;
     }
     if (!IsRagged(signature) && !IsRagged(theirs)) continue;
     for (const int peer : variant.ranks) {

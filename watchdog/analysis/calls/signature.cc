@@ -1,5 +1,6 @@
 #include "watchdog/analysis/calls/signature.h"
 
+#include <algorithm>
 #include <cstdint>
 #include <tuple>
 
@@ -36,6 +37,13 @@ uint64_t CountFor(const proto::Signature& signature,
   return peer < counts.size() ? counts[peer] : signature.count();
 }
 
+// Tensors of other shapes are not meant to pair element by element.
+bool LayoutsDiffer(const proto::Signature& a, const proto::Signature& b) {
+  return !a.dim_order().empty() && !b.dim_order().empty() &&
+         !std::ranges::equal(a.dim_order(), b.dim_order()) &&
+         std::ranges::equal(a.shape(), b.shape());
+}
+
 }  // namespace
 
 bool HasRoot(proto::Operation operation) {
@@ -60,7 +68,15 @@ std::optional<Kind> Difference(const proto::Signature& a, const proto::Signature
   const bool known = a.reduction() != proto::ANY_REDUCTION && b.reduction() != proto::ANY_REDUCTION;
   if (known && a.reduction() != b.reduction()) return Finding::REDUCE_OP_MISMATCH;
   if (HasRoot(a.operation()) && a.peer() != b.peer()) return Finding::ROOT_MISMATCH;
+  if (LayoutsDiffer(a, b)) return Finding::LAYOUT_MISMATCH;
   return std::nullopt;
+}
+
+bool MayBeSymmetric(const proto::Signature& a, const proto::Signature& b) {
+  const auto size = [&](uint32_t dimension) {
+    return dimension < static_cast<uint32_t>(a.shape_size()) ? a.shape()[dimension] : 0;
+  };
+  return std::ranges::equal(a.dim_order(), b.dim_order(), {}, size, size);
 }
 
 std::optional<proto::Block> BadBlock(const proto::Signature& sending, int sender,

@@ -20,6 +20,10 @@ inline bool IsRagged(const proto::Signature& signature) { return !signature.send
 // no arithmetic on them agree, whatever their types. Ragged sizes are left to BadBlock.
 std::optional<Kind> Difference(const proto::Signature& a, const proto::Signature& b);
 
+// For a LAYOUT_MISMATCH: whether the orders only swap dimensions of equal size. That is harmless
+// for a symmetric matrix, and torch.linalg returns its inverses transposed.
+bool MayBeSymmetric(const proto::Signature& a, const proto::Signature& b);
+
 // For calls with no Difference: the block that one rank sends another, if the other expects
 // another size.
 std::optional<proto::Block> BadBlock(const proto::Signature& sending, int sender,

@@ -78,7 +78,12 @@ class CallMismatch final : public Detector {
         *finding.add_culprit_locations() = job_.processes.Locate(*communicator.who(rank));
       }
     }
-    if (found.keys) DescribeKeys(*found.keys, finding);
+    if (found.keys) {
+      DescribeKeys(*found.keys, finding);
+      finding.set_keys_name_tensors(found.sides.front().call->key_origin() ==
+                                        proto::Call::TENSOR_NAMES &&
+                                    !found.keys->front().empty());
+    }
     return finding;
   }
 

@@ -45,6 +45,7 @@ void JobModel::Tick(absl::Time now) {
     }
     const bool finished = tracked.communicator->finished() && !tracked.evidence;
     if (finished) connected.Forget(id);
+    if (finished) replicas.Forget(id);
     if (finished) tally_.unchecked += tracked.communicator->pending();
     if (finished && tracked.alias) aliases_.erase(*tracked.alias);
     entry = finished ? communicators_.erase(entry) : std::next(entry);
@@ -122,7 +123,7 @@ void JobModel::AddTotals(proto::Report& report) const {
 int64_t JobModel::bytes() const {
   const auto known = std::max({lives.size(), processes.size(), memberships_.size()});
   const auto entries = communicators_.size() + groups_.size() + aliases_.size();
-  return tally_.bytes +
+  return tally_.bytes + replicas.bytes() +
          static_cast<int64_t>(known * kProcessBytes + entries * kEntryBytes + definitions.bytes());
 }
 

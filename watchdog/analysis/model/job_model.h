@@ -17,6 +17,7 @@
 #include "proto/report.pb.h"
 #include "watchdog/analysis/calls/communicator.h"
 #include "watchdog/analysis/calls/group_claims.h"
+#include "watchdog/analysis/model/replica_matcher.h"
 #include "watchdog/analysis/ranks/event_stamp.h"
 #include "watchdog/analysis/ranks/job_state.h"
 #include "watchdog/analysis/ranks/stack_collector.h"
@@ -84,6 +85,7 @@ class JobModel : public JobState {
   absl::Status limits;  // Which of the policy's limits the job has passed.
   Counters counters;
   StackCollector stacks;
+  ReplicaMatcher replicas;
 
  private:
   struct Tracked {

@@ -92,6 +92,8 @@ void JobModel::Take(const Event& event, const EventStamp& stamp) {
       if (process != 0) return Close(process, stamp.when());
       for (const auto& [each, unused] : lives) Close(each, stamp.when());
       return;
+    case Event::kReplica:
+      return replicas.Add(event.replica(), process, find(event.replica().communicator()));
     case Event::kNonFinite:
     case Event::kCall:
     case Event::WHAT_NOT_SET:
@@ -177,7 +179,8 @@ void JobModel::Declare(const proto::Group& group, const EventStamp& stamp) {
 }
 
 void JobModel::Note(const proto::Note& note, const EventStamp& stamp) {
-  if (note.kind() == proto::Note::WRONG_DEVICE) return;
+  // These have detectors of their own.
+  if (note.kind() == proto::Note::WRONG_DEVICE || IsOfMissingWait(note)) return;
   if (note.kind() != proto::Note::NOT_WATCHED) return processes.Add(stamp.process, UpToDate(note));
   if (lives.contains(stamp.process)) lives[stamp.process].ever_failed = true;
   if (not_watched_.size() < kMaxNotWatched) not_watched_.insert(note.text());

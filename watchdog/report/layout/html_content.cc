@@ -292,6 +292,7 @@ json HtmlContent(const proto::Report& report) {
                     ? absl::StrCat(report.ranks_seen(), " of ", Count(report.world_size(), "rank"))
                     : Count(report.ranks_seen(), "rank")},
       {"checked", Count(report.operations_checked(), "call")},
+      {"replicas_agree", report.replicas_agree()},
       {"blind", report.ranks_seen() == 0},
       {"findings", findings},
       {"times", Times(recent ? straggler->times() : report.times())},

@@ -144,6 +144,7 @@ std::string RenderTotals(const proto::Report& report) {
     absl::StrAppendFormat(&text, "; the finding came %.1f ms after the call",
                           report.findings(0).detection_ms());
   }
+  if (report.replicas_agree()) absl::StrAppend(&text, "; the replicas' weights agree");
   if (!report.unchecked().empty()) {
     absl::StrAppend(&text, ". Not checked: ", absl::StrJoin(report.unchecked(), "; "));
   }

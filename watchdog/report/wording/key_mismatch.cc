@@ -73,6 +73,13 @@ void DescribeMissingKeys(Finding& finding) {
 void DescribeKeyMismatch(Finding& finding) {
   const Side& usual = finding.sides(0);
   const Side& odd = *finding.sides().rbegin();
+  if (finding.keys_name_tensors()) {
+    finding.set_summary(absl::StrCat(RanksDo(odd.ranks(), "registers", "register"),
+                                     " parameters or buffers in another order", AtStep(finding)));
+    ListKeysOfEachSide(finding);
+    finding.add_explanation("DDP pairs them by their order, so they get each other's values.");
+    return;
+  }
   if (OnlySuspected(finding)) {
     finding.set_summary(absl::StrCat("ranks may be combining different values", AtStep(finding)));
     ListKeysOfEachSide(finding);
@@ -97,6 +104,10 @@ void DescribeKeyMismatch(Finding& finding) {
 
 Rules KeyRules() {
   return {
+      {"registration_order",
+       {&Finding::keys_name_tensors},
+       {"build the model in one order on every rank. A loop over a set of strings has another\n"
+        "order in each process, so loop over sorted(names)."}},
       {"keys_may_differ",
        {OnlySuspected},
        {"if the values belong together, name the call with rankwatch.key(name). If not, use\n"

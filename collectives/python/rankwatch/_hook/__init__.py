@@ -21,7 +21,19 @@ def install() -> None:
     if sysconfig.get_config_var("Py_GIL_DISABLED"):
         raise RuntimeError("a free-threaded Python cannot load the hook's extension")
 
-    from rankwatch._hook import _native, dispatcher, exits, gate, guard, lifecycle, links, loading, recorder, training
+    from rankwatch._hook import (
+        _native,
+        dispatcher,
+        exits,
+        gate,
+        guard,
+        lifecycle,
+        links,
+        loading,
+        recorder,
+        replicas,
+        training,
+    )
 
     if not guard.hidden_from_compiler():
         raise RuntimeError(f"the hook cannot keep out of torch.compile in PyTorch {torch.__version__}")
@@ -29,6 +41,7 @@ def install() -> None:
     os.register_at_fork(after_in_child=_native.forget)
     lifecycle.install(on_first_group=dispatcher.install)
     training.install()
+    replicas.install()
     gate.install()
     loading.install()
     exits.install()

@@ -115,7 +115,7 @@ def hand_to_gate() -> None:
     for communicator in groups.current.communicators():
         if communicator.awaited:
             recorder.await_call(communicator.member, communicator.awaited)
-            communicator.awaited = 0
+            communicator.gated, communicator.awaited = communicator.last_awaited(), 0
 
 
 def abandon(communicator: Communicator, error: BaseException | None) -> None:

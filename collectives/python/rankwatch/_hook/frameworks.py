@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import FrameType
 from typing import Any, Sequence
 
-from rankwatch._hook import peek
+from rankwatch._hook import modules, peek
 from rankwatch._hook.readers import Lookup, Reader
 from rankwatch._hook.recorder import Keys, Origin
 
@@ -59,12 +59,24 @@ def _lightning(frames: Sequence[FrameType]) -> Keys | None:
     return Keys(name, tuple(dict.fromkeys([*names, name])), Origin.INFERRED)
 
 
+def _module_states(frames: Sequence[FrameType]) -> Keys:
+    """What DDP broadcasts as it wraps a model. It packs each type apart, so only the order within one counts."""
+    names: dict[int, str] = {}
+    for prefix, module in modules.walk(_local(frames[0], "module")):
+        for name, tensor in (*modules.own_tensors(module), *modules.own_tensors(module, "_buffers")):
+            if modules.is_plain(tensor) and (address := tensor.data_ptr()):
+                names[address] = min(prefix + name, names.get(address, prefix + name))
+    sent = [each for each in _local(frames[0], "module_states") or () if modules.is_plain(each)]
+    addresses = (each.data_ptr() for each in sorted(sent, key=lambda each: str(each.dtype)))
+    return Keys("DDP parameters", tuple(names[each] for each in addresses if each in names), Origin.TENSOR_NAMES)
+
+
 _DDP = "torch/nn/parallel/distributed.py"
 _READERS: dict[tuple[str, str], Reader] = {
     (_DDP, "_default_broadcast_coalesced"): _fixed("DDP buffers"),
     (_DDP, "_pre_forward"): _fixed("DDP bucket order"),
     (_DDP, "_match_all_reduce_for_bwd_pass"): _fixed("DDP join"),
-    ("torch/distributed/utils.py", "_sync_module_states"): _fixed("DDP parameters"),
+    ("torch/distributed/utils.py", "_sync_module_states"): Reader(_module_states),
     ("torch/distributed/utils.py", "_verify_param_shape_across_processes"): _fixed("DDP parameter shapes"),
     ("torch/nn/modules/_functions.py", "forward"): _fixed("SyncBatchNorm"),
     ("torch/nn/modules/_functions.py", "backward"): _fixed("SyncBatchNorm gradients"),

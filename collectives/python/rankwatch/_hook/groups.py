@@ -31,10 +31,14 @@ class Communicator:
     tagged: dict[tuple[int, int, int], int] = field(default_factory=dict)  # Sends and receives made, by channel.
     key_turns: dict[str, int] = field(default_factory=dict)  # How often a loop has come to each key.
     awaited: int = 0  # The last call that the training loop has waited for since its last gate.
+    gated: int = 0  # The last before that.
 
     def __post_init__(self) -> None:
         self.nccl = nccl.Connections() if self.backend == "nccl" else None
         self.on_gloo = self.backend == "gloo"
+
+    def last_awaited(self) -> int:
+        return max(self.awaited, self.gated)
 
     def leave(self) -> None:
         recorder.leave(self.member)

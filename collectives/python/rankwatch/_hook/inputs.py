@@ -40,7 +40,7 @@ class Survey:
     def add(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.budget <= 0 or type(module).__module__.startswith("torchvision.transforms"):
             return
-        searched, empty, samples = _native.search_inputs(_named_inputs(module, args, kwargs), self.budget)
+        searched, empty, samples = _native.search_inputs(named(module, args, kwargs), self.budget)
         self.budget -= OBJECTS_PER_CALL + searched
         for path, value in empty:
             self._add_empty(path, value)
@@ -87,7 +87,7 @@ def _spell(path: Any) -> str:
     return _spell(parent) + (f".{name}" if is_attribute else f'["{name}"]' if type(name) is str else f"[{name}]")
 
 
-def _named_inputs(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
+def named(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tuple[str, Any]]:
     """Names the positional inputs as the model's own `forward` does, inside any wrappers."""
     names: tuple[str, ...] = ()
     while peek.is_a(module, torch.nn.Module) and not names:

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch.distributed as dist
 from torch.distributed import distributed_c10d as c10d
 
-from rankwatch._hook import exits, gate, nccl, recorder
+from rankwatch._hook import exits, gate, nccl, recorder, replicas
 from rankwatch._hook.groups import Group, backends, current, registry
 from rankwatch._hook.guard import guarded, stands_for
 from rankwatch._hook.recorder import Operation
@@ -169,6 +169,7 @@ def _ending(end: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return end(*args, **kwargs)
         finally:
+            guarded(replicas.current.record_arrived)
             guarded(current.forget_destroyed)
 
     return ending

@@ -19,6 +19,7 @@ from rankwatch._hook.peek import layout_of
 from rankwatch._hook.recorder import Keys, address_of, define_keys
 from rankwatch._hook.routes import is_users, plan_route
 from rankwatch._hook.stacks import autograd_threads, note_autograd_thread
+from rankwatch._hook.unawaited import async_calls, note_async_call, settle_async_calls
 from rankwatch._hook.values import copy_to_ring, dense_copy, pinned_ring, report_non_finite
 from rankwatch._labels import pending as labels
 

@@ -15,6 +15,7 @@ class Loading:
         self.has_loader = False
         self.between_steps = False
         self.in_worker = False
+        self.unsharded = False  # The last batch came from a loader that draws from a whole data set.
 
     def after_update(self) -> None:
         """In a loop with no DataLoader, batches come between an update and the next pass."""
@@ -31,6 +32,12 @@ class Loading:
 current = Loading()
 
 
+def _is_unsharded(sampler: Any) -> bool:
+    data = torch.utils.data
+    inner = vars(sampler).get("sampler") if type(sampler) is data.BatchSampler else sampler
+    return type(inner) in (data.SequentialSampler, data.RandomSampler)
+
+
 def install() -> None:
     iterator, workers = torch.utils.data.dataloader._BaseDataLoaderIter, torch.utils.data._utils.worker
     fetch, work = iterator.__next__, workers._worker_loop
@@ -40,6 +47,7 @@ def install() -> None:
         if compiling():
             return fetch(self)
         current.has_loader = True
+        current.unsharded = _is_unsharded(vars(self).get("_index_sampler"))
         recorder.set_loading(1)
         try:
             return fetch(self)

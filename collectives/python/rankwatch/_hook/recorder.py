@@ -21,7 +21,7 @@ def _enum(wanted: str) -> SimpleNamespace:
 
 
 Operation, DataType, Reduction = _enum("Operation"), _enum("DataType"), _enum("Reduction")
-Origin, NoteKind, Mark = _enum("KeyOrigin"), _enum("NoteKind"), _enum("MarkKind")
+Origin, NoteKind, Mark, PartKind = _enum("KeyOrigin"), _enum("NoteKind"), _enum("MarkKind"), _enum("PartKind")
 
 
 class Wait(NamedTuple):
@@ -86,6 +86,11 @@ record_mark = _function(_quick, "hook_mark", None, c_uint8)
 set_loading = _function(_quick, "loading", None, c_int)
 next_question = _function(_waiting, "hook_next_question", c_uint32)
 answer = _function(_quick, "hook_answer", None, c_uint32, c_char_p, c_size_t)
+current_step = _function(_quick, "hook_step", c_int64)
+device_synchronizations = _function(_quick, "hook_device_synchronizations", c_uint64)
+_replica = _function(
+    _quick, "hook_replica", None, c_uint32, c_uint64, c_uint64, c_uint64, c_int64, c_uint64, c_char_p, c_size_t
+)
 _begin_flush = _function(_quick, "hook_begin_flush", c_void_p, c_char_p, c_size_t)
 _join = _function(_quick, "hook_join", c_uint32, c_uint64, c_int, c_int, c_char_p, c_size_t)
 _begin_wait = _function(_quick, "hook_begin_wait", None, c_uint32, c_uint8, c_uint64, c_int, c_int, c_uint64, c_bool)
@@ -124,6 +129,10 @@ def define_keys(keys: Keys) -> DefinedKeys:
     return DefinedKeys(*keys, key_id, _define_fields(_KEYS, keys.keys) if keys.keys else 0)
 
 
+def define_names(names: Sequence[str]) -> int:
+    return _define_fields(_KEYS, tuple(names))
+
+
 def _clipped(*fields: object) -> bytes:
     # The recorder keeps 1,024 bytes, and a character cut in two would make the rest invalid.
     return b"\0".join(_encode(str(field)) for field in fields)[:1024].decode(errors="ignore").encode()
@@ -142,6 +151,12 @@ def record_raised(text: str, site: int, uncaught: bool, from_backend: bool, inte
 
 def record_non_finite(call: Wait, step: int, key: str | None) -> None:
     _non_finite(call.member, call.sequence, step, _define_fields(_KEYS, (key,)) if key else 0, call.site)
+
+
+def record_replica(
+    member: int, model: int, sequence: int, repeat: int, step: int, site: int, words: Sequence[int]
+) -> None:
+    _replica(member, model, sequence, repeat, step, site, struct.pack(f"<{len(words)}Q", *words), 8 * len(words))
 
 
 def begin_wait(call: Wait, certain: bool = True) -> None:

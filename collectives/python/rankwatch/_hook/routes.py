@@ -12,7 +12,7 @@ from typing import Any, Callable, NamedTuple, Sequence
 
 import torch
 
-from rankwatch._hook import frameworks, inference, peek, recorder, source
+from rankwatch._hook import frameworks, inference, peek, recorder, source, unawaited
 from rankwatch._hook.readers import Lookup, Reader
 from rankwatch._hook.recorder import DefinedKeys, Keys, Origin
 
@@ -84,6 +84,7 @@ class Plan(NamedTuple):
     mentions_gradients: bool
     scopes: list[Any] | None  # For each frame that has variables to read: its depth, its kind and its lookups.
     read_keys: Callable[[Sequence[FrameType], bool], DefinedKeys]
+    async_call: unawaited.AsyncCall | None
     spots: Sequence[Spot]  # Held, so that the addresses of their code stay their own.
 
 
@@ -101,16 +102,21 @@ def plan_route(frames: Sequence[FrameType]) -> Plan:
 
     def read_keys(frames: Sequence[FrameType], reduces: bool) -> DefinedKeys:
         keys = reader.read(frames) or Keys()
+        if keys.origin == Origin.TENSOR_NAMES and KEYS != "on":
+            keys = Keys(keys.key)
         strongest = _STRONGEST if reduces else _STRONGEST_UNREDUCED
         return recorder.define_keys(keys._replace(origin=max(keys.origin, strongest)))
 
+    callers = [spot for spot in spots if spot.owner is not Owner.PLUMBING]
     mentions_gradients = any(
         "grad" in f"{spot.code.co_name} {linecache.getline(spot.code.co_filename, spot.line)}".lower()
-        for spot in [spot for spot in spots if spot.owner is not Owner.PLUMBING][:2]
+        for spot in callers[:2]
     )
+    by_user = callers and callers[0].owner is Owner.USER
+    async_call = unawaited.study([(each.code, each.line) for each in callers], mentions_gradients) if by_user else None
     has_user_frame = any(spot.owner is Owner.USER for spot in spots)
     scopes = None if reader.lookups is None else _scopes(reader.lookups, spots)
-    return Plan(next(_numbers), _site(spots), has_user_frame, mentions_gradients, scopes, read_keys, spots)
+    return Plan(next(_numbers), _site(spots), has_user_frame, mentions_gradients, scopes, read_keys, async_call, spots)
 
 
 def _site(spots: Sequence[Spot]) -> int:

@@ -11,7 +11,7 @@ from typing import Any, Iterator
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from rankwatch._hook import _native, calls, gate, groups, inputs, peek, recorder
+from rankwatch._hook import _native, calls, gate, groups, inputs, modules, peek, recorder, replicas, unawaited
 from rankwatch._hook.guard import capturing, guarded, in_backward, never_compiled
 from rankwatch._hook.recorder import NoteKind
 
@@ -54,6 +54,7 @@ class Steps:
 
         model = self._model(module) if torch.is_grad_enabled() and peek.attribute(module, "training") is True else None
         if model is not None:
+            replicas.current.before_forward(module, args, kwargs)
             self.used[id(module)] = model
             model.forwards += 1
             if model.forwards == max(model.usual_forwards, 1) + 1:
@@ -69,6 +70,7 @@ class Steps:
             model.output_keys.update(keys)
 
     def after_backward(self) -> None:
+        replicas.current.after_backward(calls.training.buckets)
         unused: list[str] = []
         for model in self.used.values():
             if model.forwards:
@@ -84,6 +86,8 @@ class Steps:
         if not in_backward():
             calls.training.thread = threading.get_ident()
             self.with_closure = weakref.ref(optimizer)
+            if not capturing():
+                guarded(replicas.current.before_update, optimizer)
             self.after_wait()
 
     def after_wait(self) -> None:
@@ -93,7 +97,7 @@ class Steps:
         if not in_backward() and not capturing():
             gate.before_update(optimizer, marked=False)
 
-    def before_update(self, optimizer: Any) -> None:
+    def before_update(self, optimizer: Any, had_closure: bool = False) -> None:
         self.updated = True
         self.with_closure = None
         if in_backward() or capturing():
@@ -102,11 +106,15 @@ class Steps:
         for model in self.used.values():
             _record_unsent_gradients(model.module())
         self.used.clear()
+        if unawaited.async_calls:
+            guarded(unawaited.before_update, self.is_gradient)
+        if not had_closure:
+            guarded(replicas.current.before_update, optimizer)
         gate.before_update(optimizer)
 
     def is_gradient(self, address: int) -> bool:
         gradients = (parameter.grad for model in self.models.values() for parameter in _parameters(model))
-        return any(each is not None and not each.is_sparse and each.data_ptr() == address for each in gradients)
+        return any(modules.is_plain(each) and each.data_ptr() == address for each in gradients)
 
     @never_compiled
     def explicit_step(self) -> None:
@@ -135,9 +143,12 @@ class Steps:
                 return None
             if len(self.models) >= MAX_MODELS:
                 self.used.pop(id(self.models.pop(next(iter(self.models))).module()), None)
-            calls.training.uses_ddp |= any(peek.is_a(each, DistributedDataParallel) for _, each in _walk(module, ""))
-            owners = [(name, weakref.ref(each)) for name, each in _walk(module, "") if each._parameters]
+            inner = modules.walk(module)
+            calls.training.uses_ddp |= any(peek.is_a(each, DistributedDataParallel) for _, each in inner)
+            owners = [(name, weakref.ref(each)) for name, each in inner if each._parameters]
             model = self.models[id(module)] = Model(weakref.ref(module), owners)
+            if owners:
+                replicas.current.add_model(module)
         return model if model.owners else None
 
 
@@ -145,24 +156,11 @@ current = Steps()
 os.register_at_fork(after_in_child=current.__init__)  # type: ignore[misc]
 
 
-def _walk(module: Any, prefix: str) -> list[tuple[str, Any]]:
-    """As `named_modules`, which a model may override, and without the names of wrappers."""
-    found, seen = [(prefix, module)], {id(module)}
-    for name, each in found:
-        children = list(peek.items(peek.attributes(each).get("_modules")) or ())
-        for part, child in children:
-            if child is not None and id(child) not in seen:
-                seen.add(id(child))
-                wrapped = part in ("module", "_orig_mod") and len(children) == 1
-                found.append((name if wrapped else f"{name}{part}.", child))
-    return found
-
-
 def _parameters(model: Model) -> Iterator[Any]:
     """Those that are trained."""
     for _, owner in model.owners:
-        for _, parameter in peek.items(peek.attributes(owner()).get("_parameters")) or ():
-            if parameter is not None and parameter.requires_grad and parameter.is_leaf:
+        for _, parameter in modules.own_tensors(owner()):
+            if parameter.requires_grad and parameter.is_leaf:
                 yield parameter
 
 

@@ -156,7 +156,7 @@ def _wrap_update() -> None:
         if compiling() or groups.current.world is None:
             return
         if _has_closure(args, kwargs):
-            guarded(steps.current.before_update, optimizer)
+            guarded(steps.current.before_update, optimizer, True)
         guarded(_after_update)
 
     optimizers = sys.modules["torch.optim.optimizer"]

@@ -1,0 +1,101 @@
+"""Seeded checks of the hook's digests and of its reading of asynchronous calls, in one process."""
+
+import ast
+import random
+import weakref
+
+import ranks
+import torch
+from torch import nn
+
+from rankwatch._hook import digests, early_use, weight_digests
+
+FLOATING = [each for each in vars(torch).values() if isinstance(each, torch.dtype) and each.is_floating_point]
+TYPES = sorted({*FLOATING, torch.complex64, torch.complex128}, key=str)
+
+
+def arrive():
+    digests.send()
+    if ranks.BACKEND == "nccl":
+        torch.cuda.synchronize()
+    digests.receive()
+
+
+def values_of(slices):
+    parts = [part for each in slices.slices for part in each.digest()]
+    arrive()
+    return [part.values() for part in parts]
+
+
+def any_flipped_bit_changes_a_slice(chance):
+    for kind in TYPES:
+        sizes = [(chance.randint(1, 400), 16 * chance.randint(1, 200)) for _ in range(3)]
+        memory = [torch.randint(256, size, dtype=torch.uint8) for size in sizes]
+        owner = nn.ParameterList(each.view(kind) for each in memory)
+        slices = weight_digests.Slices([weight_digests.Parameter(str(i), weakref.ref(owner), str(i)) for i in range(3)])
+        before = values_of(slices)
+        assert values_of(slices) == before
+        for bit in range(8 * torch.empty(0, dtype=kind).element_size()):
+            if ranks.BACKEND == "nccl" and bit % 8 < 7:
+                continue
+            flat = chance.choice(memory).view(-1)
+            at = 16 * chance.randrange(len(flat) // 16) + bit // 8
+            mask = torch.tensor(1 << bit % 8, dtype=torch.uint8)
+            flat[at] ^= mask
+            assert values_of(slices) != before, (kind, at, bit)
+            flat[at] ^= mask
+    print(len(TYPES), "types")
+
+
+def slices_cover_a_model_of_any_size(chance):
+    for _ in range(20):
+        shapes = [(chance.randint(1, 10 ** chance.randint(1, 5)), 64) for _ in range(chance.randint(1, 300))]
+        owner = nn.ParameterList(torch.zeros(1).expand(shape) for shape in shapes)
+        names = map(str, range(len(shapes)))
+        slices = weight_digests.Slices([weight_digests.Parameter(name, weakref.ref(owner), name) for name in names])
+        rows = {}
+        for piece in (piece for each in slices.slices for piece in each.pieces):
+            count = len(piece.parameter.find())
+            rows.setdefault(int(piece.parameter.name), []).append(range(count)[piece.start : piece.end])
+        for number, (count, _) in enumerate(shapes):
+            assert sum(map(len, rows[number])) == count == max(each.stop for each in rows[number])
+        assert len(slices.slices) <= 100
+
+
+def order_in_memory_does_not_count():
+    tensor = torch.rand(5, 7)
+    made = [digests.make(each) for each in (tensor, tensor.t().contiguous().t())]
+    arrive()
+    assert made[0].value == made[1].value is not None
+
+
+def only_a_certain_read_is_an_early_use():
+    early = ["total /= 2", "log(total.item())", "print(f'{total}')", "n = 2; mean = total / n", "if total > 0: pass"]
+    late = [
+        "work.wait(); total /= 2",
+        "finish(); total.item()",
+        "works.append(work); return total",
+        "total = other; total.item()",
+        "if done: total.item()",
+        "later = lambda: total.item()",
+        "mean = total / 2 if done else None",
+        "n = total.numel()",
+        "copy = total.float()",
+    ]
+
+    def is_used(code):
+        module = ast.parse(f"work = dist.all_reduce(total, async_op=True)\n{code}")
+        return early_use.used_variable([module, module.body[0], module.body[0].value])
+
+    assert list(filter(is_used, early + late)) == early
+
+
+def check(rank):
+    chance = random.Random(1)
+    any_flipped_bit_changes_a_slice(chance)
+    slices_cover_a_model_of_any_size(chance)
+    order_in_memory_does_not_count()
+    only_a_certain_read_is_an_early_use()
+
+
+ranks.run(check, 1)
