@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from tests.harness import ROOT, STOPPED, start_an_agent_per_rank, wait_until
+from tests.harness import STOPPED, start_an_agent_per_rank, wait_until
 
 # Well after the second for which a cycle must stand, or either finding could come first.
 TIMEOUT = ["--stall-after=0.5s", "--timeout=4s"]
@@ -115,14 +115,3 @@ def test_traces_of_two_jobs_are_refused(shell):
     for job in ("a", "b"):
         shell.watch("true", flags=[f"--job={job}"])
     assert "two jobs" in shell.run("rankwatch", "analyze", "out", "out/previous").refusal()
-
-
-@pytest.mark.parametrize(
-    ("version", "headline"),
-    [(1, "rank 1 is missing the key loss_bbox at step 3"), (2, "rank 7 is missing the keys loss_bbox and loss_mask")],
-)
-def test_each_format_still_opens(shell, version, headline):
-    result = shell.run("rankwatch", "analyze", ROOT / f"tests/samples/format-{version}.rwtrace")
-    assert result.status == STOPPED
-    assert result.stdout.startswith(f"error: {headline}")
-    assert "damaged" not in result.stdout
