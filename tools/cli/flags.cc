@@ -94,7 +94,8 @@ void AddChoiceFlag(CLI::App& command, const std::string& name, std::string& valu
                    const std::vector<std::string>& choices, const char* help) {
   AddFlag(command, name, absl::StrJoin(choices, "|"), value, help,
           [&value, choices](const std::string& text) {
-            if (absl::c_linear_search(choices, value = text)) return absl::OkStatus();
+            value = text;
+            if (absl::c_linear_search(choices, text)) return absl::OkStatus();
             return absl::InvalidArgumentError(absl::StrCat(
                 absl::StrJoin(choices.begin(), choices.end() - 1, ", "), " or ", choices.back()));
           });

@@ -72,13 +72,28 @@ def _clang_tidy(program: Path, scratch: str) -> bool:
 
     def check(name: str) -> bool:
         standard = "-std=gnu11" if name.endswith(".c") else "-std=c++20"
-        result = subprocess.run(
-            [program, "--quiet", name, "--", standard, *flags], cwd=ROOT, capture_output=True, text=True, check=False
-        )
+        command = [str(program), "--quiet", "--config-file=.clang-tidy", name, "--", standard, *flags]
+        result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
         if result.returncode:
             print(result.stdout or result.stderr, flush=True)
         return result.returncode == 0
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(check, _files("*.c", "*.cc")))
+        passed = list(pool.map(check, _units(Path(scratch))))
     return all(passed)
+
+
+def _units(scratch: Path) -> list[str]:
+    """Sources that the build joins into one file are checked as one too, since their headers take most of the time."""
+    units = []
+    joined: dict[tuple[Path, bool], list[str]] = {}
+    for name in _files("*.c", "*.cc"):
+        if name.startswith("watchdog/"):
+            joined.setdefault((Path(name).parent, name.endswith("_test.cc")), []).append(name)
+        else:
+            units.append(name)
+    for number, names in enumerate(joined.values()):
+        unit = scratch / f"{number}.cc"
+        unit.write_text("".join(f'#include "{name}"  // NOLINT(bugprone-suspicious-include)\n' for name in names))
+        units.append(str(unit))
+    return units
