@@ -147,3 +147,7 @@ torch.save([plain, counting], "last.pt")
     result = shell.run(python, "-c", store, PYTHONPATH=PACKAGE)
     assert result.status == 0, result.stderr
     assert shell.run(python, "-c", "import torch; assert torch.load('last.pt') == [{'a': 1}] * 2").status == 0
+
+
+def test_backend_is_not_entered_with_the_gil_held(shell, python):
+    assert shell.watch(python, JOB, "under_the_python_dispatcher", 4).healthy() == 501

@@ -264,4 +264,12 @@ def zero_loss(rank):
     assert model.module.head.weight.grad == 3
 
 
+def under_the_python_dispatcher(rank):
+    from torch._dispatch.python import enable_python_dispatcher
+
+    with enable_python_dispatcher():
+        for _ in range(500):
+            dist.all_gather([torch.empty(1) for _ in range(dist.get_world_size())], torch.ones(1))
+
+
 ranks.main(globals())

@@ -17,6 +17,10 @@ from rankwatch._hook.guard import guarded, never_compiled, not_watched, shielded
 
 REDISPATCHES = hasattr(torch._ops.OpOverload, "redispatch")
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+# The compiler turns Python's dispatcher on, which would enter the backend with the GIL held. Gloo's threads take the
+# GIL to free a tensor while they hold the lock of its queue, and the two would deadlock.
+if REDISPATCHES:
+    BELOW = BELOW.remove(torch._C.DispatchKey.PythonDispatcher)
 
 # The schemas of 1.13 name no argument.
 _UNNAMED = {
