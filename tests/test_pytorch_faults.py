@@ -57,7 +57,20 @@ def test_skipped_backward_is_traced_to_its_step(shell, each_backend):
 def test_call_under_a_test_of_the_rank(shell, each_backend):
     result = shell.watch(each_backend, JOB, "under_a_test_of_the_rank", 3)
     result.error("OP_MISMATCH", [0])
-    assert "under a test of the rank: if is_main_process:" in result.text
+    assert "under a test of the rank" in result.text
+    assert f"{line_of(JOB, 'if is_main_process:')}:\n      if is_main_process:" in result.text
+
+
+def test_rank_that_ends_is_not_blamed_for_a_call_under_a_test_of_the_rank(shell, each_backend):
+    finding = shell.watch(each_backend, JOB, "last_call_on_one_rank").error("RANK_EXITED", [0])
+    assert finding["cause"] == "call_under_rank_test"
+
+
+def test_sender_that_leaves_is_the_cause_of_its_receivers_error(shell, python):
+    result = shell.watch(python, JOB, "send_without_wait")
+    assert result.error("RANK_EXITED", [0])["cause"] == "send_not_awaited"
+    assert line_of(JOB, "# unawaited") in result.text
+    assert shell.watch(python, JOB, "send_without_wait", FIXED=1).healthy() > 2
 
 
 def test_op_check_holds_a_call_before_it_is_forwarded(shell, any_python):

@@ -8,6 +8,7 @@ from tests.harness import PREFIX, ROOT, line_of
 from tools.dev.environments import environment
 
 JOB = ROOT / "tests/jobs/frameworks.py"
+TRAINERS = ROOT / "tests/jobs/trainers.py"
 
 
 def python_with(framework):
@@ -38,6 +39,10 @@ def test_lightning_key_that_one_rank_logs(shell, python, when):
     assert 1 in finding["culprits"]
     assert "self.log(" in finding["advice"]
     assert line_of(JOB, "hard_examples" if when == "step" else "trainer.fit(") in result.text
+
+
+def test_fix_for_a_lightning_key_works(shell, python):
+    assert shell.watch(python, JOB, "lightning", FAULT="fixed").healthy() > 5
 
 
 @pytest.mark.parametrize(("fault", "kind"), [("logged", "KEY_MISMATCH"), ("unused", "OP_MISMATCH")])
@@ -73,3 +78,30 @@ if __name__ == "__main__":
     torch.multiprocessing.spawn(main, nprocs=2)
 """)
     shell.watch(python, "spawn.py", GLOO_SOCKET_IFNAME="lo").error("SIZE_MISMATCH", [0, 1])
+
+
+# The cause, the culprits, and code on the line that the report must show.
+TRAINER_FAULTS = {
+    ("lightning", "save"): ("collective_save", [0], "self.trainer.save_checkpoint("),
+    ("lightning", "log"): ("lightning_log_on_some_ranks", [0], 'self.log("rate"'),
+    ("lightning", "stop"): ("trainer_flag_on_some_ranks", [1], "should_stop = True"),
+    ("lightning", "skip"): ("unused_parameters", [1], "if has_sound:"),
+    ("transformers", "save"): ("call_under_rank_test", [0], "# of Transformers"),
+    ("transformers", "evaluate"): ("collective_evaluation", [0], "trainer.evaluate()  # alone"),
+    ("transformers", "stop"): ("trainer_flag_on_some_ranks", [1], "should_training_stop = True"),
+    ("transformers", "skip"): ("unused_parameters", [1], "if has_sound:"),
+}
+
+
+@pytest.mark.parametrize(("framework", "fault"), TRAINER_FAULTS)
+def test_fault_in_a_trainer(shell, python, framework, fault):
+    result = shell.watch(python, TRAINERS, framework, fault)
+    cause, culprits, code = TRAINER_FAULTS[framework, fault]
+    finding = result.report["findings"][0]
+    assert (finding["severity"], finding["cause"], finding["culprits"]) == ("ERROR", cause, culprits), result.text
+    assert line_of(TRAINERS, code) in result.text
+
+
+@pytest.mark.parametrize("framework", ["lightning", "transformers"])
+def test_fixes_for_a_trainer_work(shell, python, framework):
+    assert shell.watch(python, TRAINERS, framework, "fixed").healthy() > 10

@@ -32,6 +32,17 @@ def test_drift_is_named_with_its_cause_within_four_steps(shell, each_backend, jo
     assert AGREE not in result.stderr
 
 
+@pytest.mark.parametrize(
+    ("job", "cause"), [("unaveraging_hook", "comm_hook_differs"), ("set_after_wrapping", "unequal_start")]
+)
+def test_drift_from_the_first_step(shell, python, job, cause):
+    assert shell.watch(python, JOB, job).warning("REPLICA_DRIFT", [0, 1])["cause"] == cause
+
+
+def test_every_fix_works(shell, each_backend):
+    assert shell.watch(each_backend, JOB, "all_fixed", FIXED=1).healthy() > 100
+
+
 def test_drift_on_an_old_release_replays_from_the_trace(shell, old_python):
     result = shell.watch(old_python, JOB, "own_rate", 3)
     assert "learning rate was 0.05 on rank 1, 0.1 on ranks 0, 2" in result.text

@@ -135,3 +135,8 @@ def test_cpu_tensor_for_a_gpu_group(shell, python):
     result = shell.watch(python, JOB, "cpu_tensor_for_a_gpu_group")
     result.warning("WRONG_DEVICE", [1])
     assert line_of(JOB, "# on the wrong device") in result.text
+
+
+@pytest.mark.parametrize("job", ["nan_in_a_key", "cpu_tensor_for_a_gpu_group"])
+def test_fix_for_a_warning_works(shell, python, job):
+    assert shell.watch(python, JOB, job, FIXED=1).healthy() > 1

@@ -163,7 +163,8 @@ enum class Type : uint32_t {
 enum class DefinitionKind : uint32_t {
   kKeys,        // Keys, each ended by NUL.
   kNativeSite,  // The object's path and a decimal offset, each ended by NUL.
-  kSourceSite,  // File, decimal line, function and optionally via and rank test, likewise.
+  // File, decimal line, function and optionally via, rank test and proto::Path as JSON, likewise.
+  kSourceSite,
 };
 
 // Followed by the text. `id` is a hash of the text, so it is the same in every process.

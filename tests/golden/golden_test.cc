@@ -76,7 +76,8 @@ TEST(Golden, EveryKindAndRuleHasOneAndIsInTheManual) {
   for (const Wording& wording : Wordings()) {
     for (const Rule& rule : wording.rules + wording.dump_rules) names.emplace_back(rule.cause);
   }
-  const std::string manual = ReadFile("docs/findings.md").value();
+  const std::string manual =
+      ReadFile("docs/findings.md").value() + ReadFile("docs/causes.md").value();
   for (const std::string& name : names) {
     EXPECT_TRUE(shown.contains(name)) << name << " has no golden report";
     EXPECT_TRUE(absl::StrContains(manual, "`" + name + "`")) << name << " is not in the manual";

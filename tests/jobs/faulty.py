@@ -1,6 +1,9 @@
 """Jobs with a fault. Rank 1 has an empty batch at step 2."""
 
 import contextlib
+import fcntl
+import os
+import sys
 from dataclasses import dataclass
 
 import ranks
@@ -101,6 +104,32 @@ def under_a_test_of_the_rank(rank):
     is_main_process = rank == 0
     if is_main_process:
         report()
+
+
+def last_call_on_one_rank():
+    def body(rank):
+        dist.barrier()
+        if rank == 0:
+            dist.all_reduce(value := torch.ones(1))
+            value.item()
+        sys.exit(0)
+
+    ranks.run(body)
+
+
+def send_without_wait():
+    def body(rank):
+        if rank == 0:
+            fcntl.flock(os.open("alive", os.O_CREAT), fcntl.LOCK_EX)
+        dist.barrier()
+        if rank == 0:
+            work = dist.isend(torch.ones(1), 1)  # unawaited
+            return work.wait() if "FIXED" in os.environ else sys.exit(0)
+        if "FIXED" not in os.environ:
+            fcntl.flock(os.open("alive", os.O_CREAT), fcntl.LOCK_EX)
+        return dist.recv(torch.ones(1), 0)
+
+    ranks.run(body)
 
 
 def wrong_reduction(rank):

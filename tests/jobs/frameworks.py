@@ -34,7 +34,12 @@ def lightning(rank):
             scores, labels = self.layer(batch), (batch[:, 0] > 0).long()
             loss = nn.functional.cross_entropy(scores, labels)
             self.log("loss", loss, sync_dist=True, on_epoch=True)
-            if FAULT and (rank, index) == (1, 2):
+            if FAULT == "fixed":
+                import rankwatch
+
+                values = {"hard_examples": 1.0} if (rank, index) == (1, 2) else {}
+                self.log_dict(rankwatch.reduce_dict(values, on_missing="present"))
+            elif FAULT and (rank, index) == (1, 2):
                 self.log("hard_examples", 1.0, sync_dist=True, on_epoch=FAULT == "epoch", on_step=FAULT == "step")
             self.log("confidence", scores.max(), sync_dist=True, on_epoch=True)
             if rank == 0:

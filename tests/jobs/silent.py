@@ -1,4 +1,7 @@
-"""Jobs with a fault that never hangs. One that begins later does so at step 5."""
+"""Jobs with a fault that never hangs. One that begins later does so at step 5.
+
+With $FIXED, a job has the fix that rankwatch prints for it. `all_fixed` runs all those that have one.
+"""
 
 import contextlib
 import os
@@ -8,9 +11,10 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, DistributedSampler
 
 BAD_STEP = 5
+FIXED = "FIXED" in os.environ
 DEVICE = "cuda" if ranks.BACKEND == "nccl" else "cpu"
 
 
@@ -33,11 +37,16 @@ def train(model):
         pass
 
 
+def goes_wrong(rank, step):
+    """On one rank, or for the fix on all."""
+    return step == BAD_STEP and (FIXED or rank == 1)
+
+
 def bypassed(rank):
     model = DistributedDataParallel(network())
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(12):
-        output = (model if step < BAD_STEP else model.module)(torch.rand(3, 4))  # around
+        output = (model if step < BAD_STEP or FIXED else model.module)(torch.rand(3, 4))  # around
         optimizer.zero_grad()
         output.square().mean().backward()
         optimizer.step()
@@ -49,6 +58,10 @@ def never_synced(rank):
         for step, _ in steps(model):
             if step == BAD_STEP - 1:
                 contexts.enter_context(model.no_sync())
+            if FIXED and step >= BAD_STEP:
+                contexts.close()
+                model(torch.rand(3, 4)).square().mean().backward()
+                contexts.enter_context(model.no_sync())
 
 
 def skipped_update(rank):
@@ -57,35 +70,62 @@ def skipped_update(rank):
     for step in range(12):
         optimizer.zero_grad()
         model(torch.rand(3, 4)).square().mean().backward()
-        if (rank, step) != (1, BAD_STEP):
+        skip = torch.tensor(int((rank, step) == (1, BAD_STEP)))
+        if FIXED:
+            dist.all_reduce(skip, op=dist.ReduceOp.MAX)
+        if not skip:
             optimizer.step()
 
 
 def own_rate(rank):
     for step, optimizer in steps(DistributedDataParallel(network())):
-        if (rank, step) == (1, BAD_STEP):
+        if goes_wrong(rank, step):
             optimizer.param_groups[0]["lr"] /= 2
 
 
 def loaded_on_one_rank(rank):
     model = DistributedDataParallel(network())
     for step, _ in steps(model):
-        if (rank, step) == (1, BAD_STEP):
-            model.module.load_state_dict(network().state_dict())  # load
+        if goes_wrong(rank, step):
+            saved = {name: torch.ones_like(each) for name, each in model.module.state_dict().items()}
+            model.module.load_state_dict(saved)  # load
 
 
 def state_reset_on_one_rank(rank):
     for step, optimizer in steps(DistributedDataParallel(network())):
-        if (rank, step) == (1, BAD_STEP):
+        if goes_wrong(rank, step):
             optimizer.state.clear()
 
 
 def unfrozen(rank):
     model = network()
     model[0].requires_grad_(False)
-    for step, _ in steps(DistributedDataParallel(model)):
+    for step, _ in steps(DistributedDataParallel(model), BAD_STEP if FIXED else 12):
         if step == BAD_STEP - 1:
             model.requires_grad_(True)
+    if FIXED:
+        train(DistributedDataParallel(model))
+
+
+def unaveraging_hook(rank):
+    def hook(state, bucket):
+        if FIXED:
+            dist.all_reduce(bucket.buffer())
+        result = torch.futures.Future()
+        result.set_result(bucket.buffer())
+        return result
+
+    model = DistributedDataParallel(network())
+    model.register_comm_hook(None, hook)
+    train(model)
+
+
+def set_after_wrapping(rank):
+    model = DistributedDataParallel(network())
+    nn.init.normal_(model.module[0].weight)
+    if FIXED:
+        dist.broadcast(model.module[0].weight.detach(), 0)
+    train(model)
 
 
 def own_rate_of_a_copy(rank):
@@ -135,11 +175,13 @@ def on_batches(batches):
 
 
 def no_sampler(rank):
-    on_batches(DataLoader(torch.arange(256.0).reshape(64, 4).sin(), batch_size=4))
+    data = torch.arange(512.0).reshape(128, 4).sin()
+    sampler = DistributedSampler(data, shuffle=False) if FIXED else None
+    on_batches(DataLoader(data, batch_size=4, sampler=sampler))
 
 
 def one_seed(rank):
-    torch.manual_seed(7)
+    torch.manual_seed(7 + rank * FIXED)
     on_batches(torch.rand(3, 4) for _ in range(16))
 
 
@@ -147,7 +189,7 @@ def restored_generator(rank):
     def batches():
         for step in range(20):
             if step == BAD_STEP:
-                torch.manual_seed(7)
+                torch.manual_seed(7 + rank * FIXED)
             yield torch.rand(3, 4)
 
     on_batches(batches())
@@ -156,6 +198,8 @@ def restored_generator(rank):
 def used_before_wait(rank):
     total = torch.ones(1)
     work = dist.all_reduce(total, async_op=True)  # early use
+    if FIXED:
+        work.wait()
     print(total.item())
     work.wait()
 
@@ -170,9 +214,13 @@ def returned_before_wait(rank):
 
 
 def updated_before_wait(rank):
+    torch.manual_seed(0)
     model = network()
+    torch.manual_seed(rank)
     for _ in steps(model):
-        [dist.all_reduce(each.grad, async_op=True) for each in model.parameters()]  # early update
+        works = [dist.all_reduce(each.grad, async_op=True) for each in model.parameters()]  # early update
+        for work in works if FIXED else ():
+            work.wait()
 
 
 def scrambled(rank):
@@ -196,8 +244,11 @@ def registered_in_another_order(rank):
 
 def moved_after_wrapping(rank):
     """PyTorch 104336. A round trip through another device or type parts the parameters from DDP's hooks."""
-    model = DistributedDataParallel(network())
-    train(model.cpu().cuda() if DEVICE == "cuda" else model.double().float())
+
+    def moved(model):
+        return model.cpu().cuda() if DEVICE == "cuda" else model.double().float()
+
+    train(DistributedDataParallel(moved(network())) if FIXED else moved(DistributedDataParallel(network())))
 
 
 def clip_copies_on_one_rank(model, copies, rank):
@@ -233,6 +284,13 @@ def capacity_by_own_tokens(rank):
     tokens = torch.rand(8 + 4 * (rank == 1), 4)
     buffers = tokens.new_zeros(2, len(tokens) // 2, 4)
     dist.all_to_all_single(torch.empty_like(buffers), buffers)
+
+
+def all_fixed(rank):
+    of_drift = [bypassed, never_synced, skipped_update, own_rate, loaded_on_one_rank, state_reset_on_one_rank, unfrozen]
+    of_drift += [unaveraging_hook, set_after_wrapping, moved_after_wrapping]
+    for job in [*of_drift, no_sampler, one_seed, restored_generator, used_before_wait, updated_before_wait]:
+        job(rank)
 
 
 ranks.main(globals())

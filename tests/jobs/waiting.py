@@ -178,12 +178,14 @@ def slow_compute(rank):
 def nan_in_a_key(rank):
     for step in steps(torch.ones(5, 2, 4)):
         bad = step >= 2 + (rank == 0)
-        rankwatch.reduce_dict({"cls": 1.0, "box": float("nan") if bad else 1.0, "total": 2.0})
+        losses = {"cls": 1.0, "box": float("nan") if bad else 1.0, "total": 2.0}
+        rankwatch.reduce_dict(losses, skip_non_finite="FIXED" in os.environ)
 
 
 def cpu_tensor_for_a_gpu_group(rank):
-    group = dist.new_group(backend="cuda:gloo")
-    if rank == 1:
+    fixed = "FIXED" in os.environ
+    group = dist.new_group(backend="cpu:gloo,cuda:gloo" if fixed else "cuda:gloo")
+    if rank == 1 or fixed:
         try:
             dist.all_reduce(torch.ones(1), group=group)  # on the wrong device
         except RuntimeError:

@@ -16,6 +16,7 @@ _PKG_CONFIG = {
     "grpc": ["grpc++", "protobuf"],
     "gtest_main": ["gmock_main"],
     "protobuf": ["protobuf"],
+    "re2": ["re2"],
     "zlib": ["zlib"],
 }
 
@@ -36,6 +37,9 @@ def _conda_environment(ctx):
         "crypto": ["-lcrypto"],
         "curl": ["-lcurl"],
         "grpc_reflection": ["-lgrpc++_reflection"],
+        "iconv": ["-liconv"],
+        # The shared library would bring ICU, and LZO with its GPL. The parts that are used need neither.
+        "libarchive": ["-l:libarchive.a", "-l:liblzma.so.5", "-lbz2", "-lzstd", "-lz", "-lcrypto", "-liconv"],
         "libdw": ["-ldw"],
         "nccl": ["-lnccl"],
         "prometheus": ["-lprometheus-cpp-pull", "-lprometheus-cpp-core"],

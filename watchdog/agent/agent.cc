@@ -251,6 +251,9 @@ void Agent::Stop(const Finding& finding) {
 void Agent::AnnounceRanks() {
   const bool all = report_.ranks_seen() >= report_.world_size();
   if (report_.ranks_seen() == 0 || announced_all_ || (announced_ && !all)) return;
+  // The launcher has started every rank here, so the rest are only slow.
+  const auto on_one_machine = [](const auto& each) { return each->header()->launcher_nodes == 1; };
+  if (!all && std::ranges::any_of(journals_.processes(), on_one_machine)) return;
   announced_ = true;
   announced_all_ = all;
   observer_.Watching(report_.ranks_seen(), report_.world_size());

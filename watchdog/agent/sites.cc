@@ -1,5 +1,6 @@
 #include "watchdog/agent/sites.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <fstream>
 #include <map>
@@ -61,6 +62,17 @@ std::vector<proto::Site> ResolveSites(proto::Report& report) {
     for (proto::Site* site : SitesOf(finding)) sites.push_back(site);
   }
   return ResolveSites(sites);
+}
+
+void AddOwnLines(proto::Stacks& stacks) {
+  for (proto::ThreadStack& thread : *stacks.mutable_threads()) {
+    // The source may be on the very file system that holds the thread.
+    if (thread.activity() == proto::ThreadStack::UNINTERRUPTIBLE) return;
+  }
+  for (proto::ThreadStack& thread : *stacks.mutable_threads()) {
+    const auto own = std::ranges::find_if_not(*thread.mutable_python(), InLibrary);
+    if (own != thread.mutable_python()->end()) Resolve(*own);
+  }
 }
 
 }  // namespace rankwatch

@@ -14,6 +14,9 @@ std::vector<proto::Site> ResolveSites(const std::vector<proto::Site*>& sites);
 // The same for the sites that the report prints.
 std::vector<proto::Site> ResolveSites(proto::Report& report);
 
+// Adds the text of each thread's innermost line of the user's Python.
+void AddOwnLines(proto::Stacks& stacks);
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_AGENT_SITES_H_

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <thread>
 
+#include "watchdog/agent/sites.h"
 #include "watchdog/doctor/file_checks.h"
 
 namespace rankwatch {
@@ -33,6 +34,7 @@ void StackTaker::Ask(uint64_t process, uint64_t request, std::vector<StackTarget
     proto::Stacks stacks;
     stacks.set_request(request);
     for (const StackTarget& target : targets) CaptureStacks(target, tools, stacks);
+    AddOwnLines(stacks);
     if (!targets.empty()) AddFailedChecks(targets.front().pid, stacks);
     return stacks;
   });

@@ -61,6 +61,12 @@ class FakeJob {
       return *this;
     }
 
+    // Later calls come from this site, which must have an id.
+    Ranks& From(const proto::Site& site) {
+      site_ = site.id();
+      return Each([&](int, proto::Event& event) { *event.mutable_site() = site; });
+    }
+
     Ranks& AfterCapture() {
       after_capture_ = true;
       return *this;
@@ -88,6 +94,7 @@ class FakeJob {
         call.set_key(job_.Define(key));
         call.set_keys(job_.Define(keys));
         call.set_key_origin(origin_);
+        call.set_site(site_);
         call.set_after_capture(after_capture_);
         call.set_step(job_.steps_[rank]);
       });
@@ -177,6 +184,7 @@ class FakeJob {
     std::vector<int> ranks_;
     uint64_t communicator_ = kWorld;
     proto::Call::KeyOrigin origin_ = proto::Call::EXPLICIT;
+    uint64_t site_ = 0;
     bool after_capture_ = false;
   };
 

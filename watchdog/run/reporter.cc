@@ -49,10 +49,15 @@ void Reporter::Tell(const proto::Report& found, bool last) {
 
 void Reporter::Finish(proto::Report report, const absl::Status& traced) {
   if (report.stopped()) ResetTerminal();
-  const bool blind = report.ranks_seen() == 0 && report.unchecked().empty();
+  const bool blind = report.ranks_seen() == 0 && report.unchecked().empty() && !report.stopped();
   if (blind) report.add_unchecked("everything, since no rank was seen");
   Tell(report, /*last=*/true);
+  Explain(report);
 
+  // The job's own output may have scrolled the findings away.
+  for (const proto::Finding& finding : report.findings()) {
+    if (!finding.resolved()) Say(RenderHeadline(finding));
+  }
   std::string line =
       blind ? std::string(kNoRanks)
             : absl::StrCat(report.stopped() ? "stopped the job; " : "", RenderTotals(report));

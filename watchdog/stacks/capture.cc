@@ -13,6 +13,7 @@
 #include "collectives/journal/futex.h"
 #include "collectives/journal/snapshot.h"
 #include "watchdog/base/files.h"
+#include "watchdog/stacks/obstacles.h"
 #include "watchdog/stacks/python_stacks.h"
 #include "watchdog/stacks/threads.h"
 #include "watchdog/stacks/unwinder.h"
@@ -50,6 +51,7 @@ class Capture {
  public:
   Capture(const StackTarget& target, const StackTools& tools)
       : target_(target), tools_(tools), threads_(ObserveThreads(target.pid)) {
+    FindObstacles(target.pid, threads_);
     answers_ = target.journal != nullptr && !threads_.empty() &&
                threads_.front().activity() != ThreadStack::STOPPED;
   }

@@ -47,6 +47,10 @@ absl::StatusOr<std::vector<proto::ThreadStack>> ParsePythonStacks(std::string_vi
     proto::ThreadStack& thread = threads.emplace_back();
     thread.set_tid(Number(Member(entry, "os_thread_id")));
     thread.set_name(Text(Member(entry, "thread_name")));
+    if (const std::string path = Text(Member(entry, "lock_file")); !path.empty()) {
+      thread.mutable_waits_for()->set_kind(proto::Obstacle::LOCK_FILE);
+      thread.mutable_waits_for()->set_name(path);
+    }
     for (const Json& frame : Member(entry, "frames")) {
       const std::string file = Text(Member(frame, "filename"));
       if (absl::StrContains(file, "/rankwatch/_hook/") || thread.python_size() == kMaxFrames)

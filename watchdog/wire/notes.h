@@ -31,6 +31,11 @@ inline proto::Note UpToDate(proto::Note note) {
   return note;
 }
 
+// Whether a rank that alone notes this at a step goes another way than its peers from there.
+inline bool ChangesCourse(const proto::Note& note) {
+  return note.kind() == proto::Note::SKIPPED_BACKWARD || note.kind() == proto::Note::TRAINER_FLAG;
+}
+
 inline bool IsOfMissingWait(const proto::Note& note) {
   return note.kind() == proto::Note::USED_BEFORE_WAIT ||
          note.kind() == proto::Note::UPDATED_BEFORE_WAIT;

@@ -3,9 +3,16 @@
 
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "proto/report.pb.h"
 
 namespace rankwatch {
+
+// Whether a frame of Python's is not the user's own.
+inline bool InLibrary(const proto::Site& frame) {
+  return absl::StrContains(frame.file(), "-packages/") || frame.file().starts_with("<frozen") ||
+         absl::StrContains(frame.file(), "/lib/python3");
+}
 
 // The call sites that a report prints for the finding.
 inline std::vector<proto::Site*> SitesOf(proto::Finding& finding) {

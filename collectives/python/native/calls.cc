@@ -145,8 +145,8 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   const Route route(frame);
   const bool backward = InBackward();
   PyObject* training = "training"_link;
-  call.site = backward && !route.has_user_frame() ? ToUnsigned(Get(training, "backward_site"_name))
-                                                  : route.site();
+  call.site = backward ? route.SiteInBackward(ToUnsigned(Get(training, "backward_site"_name)))
+                       : route.site();
   if (backward && Find("autograd_threads"_link, Unsigned(PyThread_get_thread_ident())) == nullptr) {
     CallHook("note_autograd_thread"_link);
   }

@@ -11,6 +11,9 @@ namespace {
 constinit Cache<8192> owners;  // Each is a code object, and whether it is the user's.
 constinit Cache<8192> plans;
 constinit Cache<8192> known_keys;
+constinit Cache<1024> backward_sites;
+
+enum Holds : uint8_t { kText, kKeys, kObjects };  // As readers.Holds.
 
 bool IsUsers(PyObject* code) {
   if (Failed()) return false;
@@ -47,6 +50,12 @@ bool FoldKeys(uint64_t& key, PyObject* value) {
   return plain;
 }
 
+bool FoldObjects(uint64_t& key, PyObject* list) {
+  if (list == nullptr || !PyList_CheckExact(list)) return false;
+  for (Py_ssize_t i = 0; i < Size(list); ++i) key = Fold(key, Address(Item(list, i)));
+  return true;
+}
+
 }  // namespace
 
 Route::Route(PyObject* frame) {
@@ -62,6 +71,18 @@ Route::Route(PyObject* frame) {
   }
   plan_ = plans.Find(key);
   if (plan_ == nullptr) plan_ = plans.Keep(key, CallHook("plan_route"_link, Frames()));
+}
+
+uint64_t Route::SiteInBackward(uint64_t of_pass) const {
+  if (!IsTrue(Item(plan_, 2))) return site();
+  if (site() == 0) return of_pass;
+  const uint64_t key = Fold(Fold(0, site()), of_pass);
+  Ref joined = backward_sites.Find(key);
+  if (joined == nullptr) {
+    joined = backward_sites.Keep(
+        key, CallHook("site_in_backward"_link, Unsigned(site()), Unsigned(of_pass)));
+  }
+  return ToUnsigned(joined);
 }
 
 Ref Route::Frames() const {
@@ -84,7 +105,9 @@ bool Route::FoldVariables(uint64_t& key) const {
       for (Py_ssize_t k = 1; value != nullptr && k < Size(path); ++k) {
         value = Layout(value).Stored(Item(path, k));
       }
-      if (!(IsTrue(Item(lookup, 2)) ? FoldKeys(key, value) : FoldText(key, value))) return false;
+      const int64_t holds = ToNumber(Item(lookup, 2));
+      const auto fold = holds == kText ? FoldText : holds == kKeys ? FoldKeys : FoldObjects;
+      if (!fold(key, value)) return false;
     }
   }
   return true;
@@ -101,6 +124,7 @@ Ref Route::ReadKeys(bool reduces) const {
 void Route::ForgetAll() {
   plans.Clear();
   known_keys.Clear();
+  backward_sites.Clear();
 }
 
 }  // namespace rankwatch::python

@@ -15,9 +15,11 @@ class Route {
   explicit Route(PyObject* frame);
 
   uint64_t site() const { return ToUnsigned(Item(plan_, 1)); }
-  bool has_user_frame() const { return IsTrue(Item(plan_, 2)); }
   bool mentions_gradients() const { return IsTrue(Item(plan_, 3)); }
   PyObject* async_call() const { return Item(plan_, 6); }  // An unawaited.AsyncCall, or None.
+
+  // For a call in a backward pass, which was started at `of_pass`.
+  uint64_t SiteInBackward(uint64_t of_pass) const;
 
   // Returns a recorder.DefinedKeys. Python is asked only if the variables that it would read hold
   // something new, or something other than strings and containers of them.

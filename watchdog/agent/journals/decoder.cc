@@ -9,6 +9,7 @@
 #include <span>
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_split.h"
+#include "watchdog/base/files.h"
 #include "watchdog/base/printable.h"
 
 namespace rankwatch {
@@ -86,12 +87,13 @@ bool Decoder::Fill(const journal::Definition& record, std::string_view text, pro
     site.set_offset(number);
     return true;
   }
-  fields.resize(5);
+  fields.resize(6);
   site.set_file(fields[0]);
   site.set_line(static_cast<int>(number));
   site.set_function(fields[2]);
   site.set_via(fields[3]);
   site.set_rank_test(fields[4]);
+  if (!fields[5].empty() && !FromJson(fields[5], *site.mutable_path()).ok()) site.clear_path();
   return true;
 }
 

@@ -66,11 +66,11 @@ bool ListHas(const Call& call, std::string_view key, const Definitions& definiti
 
 // If the side's call goes on with a loop, returns the position of that loop's previous key. A key
 // may take several calls, as when a barrier comes before each reduction.
-const Position* PreviousTurn(const Side& side, const Divergence& divergence,
+const Position* PreviousTurn(const Side& side, const Positions& before,
                              const Definitions& definitions) {
   if (!InLoop(side.call)) return nullptr;
   const Keys& list = definitions.keys(side.call->keys());
-  for (const auto& position : std::views::reverse(divergence.before)) {
+  for (const auto& position : std::views::reverse(before)) {
     const Call* earlier = position->CallOf(side.ranks.front());
     if (!InLoop(earlier)) return nullptr;
     if (earlier->key() == side.call->key()) continue;
@@ -83,10 +83,10 @@ const Position* PreviousTurn(const Side& side, const Divergence& divergence,
 
 // The list of the loop that the side was in at the divergence, or had just come to the end of.
 // `turn` is the PreviousTurn of any side that has one.
-const Keys& LoopOf(const Side& side, const Divergence& divergence, const Position* turn,
+const Keys& LoopOf(const Side& side, const Positions& before, const Position* turn,
                    const Definitions& definitions) {
   const Call* previous = turn != nullptr ? turn->CallOf(side.ranks.front()) : nullptr;
-  if (InLoop(previous) && PreviousTurn(side, divergence, definitions) == nullptr) {
+  if (InLoop(previous) && PreviousTurn(side, before, definitions) == nullptr) {
     return definitions.keys(previous->keys());
   }
   const bool listed = Comparable(*side.call) && !side.call->keys_remembered();
@@ -102,11 +102,11 @@ bool Related(const Call& a, const Call& b, const Definitions& definitions) {
 
 // For ranks that name each key but give no list. Finds where `ahead` last followed `expected`, and
 // returns the keys from the one up to the other, less those that the side has reduced since.
-Keys SkippedKeys(const Call& expected, const Side& ahead, const Divergence& divergence,
+Keys SkippedKeys(const Call& expected, const Side& ahead, const Positions& before,
                  const Positions& after, const Definitions& definitions) {
   Keys skipped;
   bool found_end = false;
-  for (const auto& position : std::views::reverse(divergence.before)) {
+  for (const auto& position : std::views::reverse(before)) {
     if (position->variants.empty()) return {};
     const Call& call = position->variants.front().call;
     if (call.key() == ahead.call->key()) {
@@ -129,6 +129,33 @@ Keys SkippedKeys(const Call& expected, const Side& ahead, const Divergence& dive
   return {};
 }
 
+// For two sides whose lists are equal, though they are at different keys: a list may hold keys that
+// its rank passes over. Takes those out of the list of the side that is further on.
+void DropPassedKeys(std::span<const Side> sides, const Positions& before, const Positions& after,
+                    const Definitions& definitions, std::vector<Keys>& lists) {
+  const auto place = [&](int side) {
+    const Call& call = *sides[side].call;
+    const auto key = absl::c_find(lists[side], definitions.key(call.key()));
+    return std::pair(call.step(), key - lists[side].begin());
+  };
+  const int ahead = place(0) < place(1), behind = 1 - ahead;
+  const int rank = sides[ahead].ranks.front();
+  const auto [step, first] = place(behind);
+  const auto end = place(ahead).first == step ? place(ahead).second : std::ssize(lists[ahead]);
+  if (first >= end) return;
+  Keys passed(lists[ahead].begin() + first, lists[ahead].begin() + end);
+  for (const Positions* positions : {&before, &after}) {
+    for (const auto& position : *positions) {
+      const Call* call = position->CallOf(rank);
+      const bool counts = positions == &after || position == before.back();
+      if (call != nullptr && counts && call->step() == step) {
+        std::erase(passed, definitions.key(call->key()));
+      }
+    }
+  }
+  lists[ahead] = Lacking(passed, lists[ahead]);
+}
+
 }  // namespace
 
 KeyEvidence CompareKeys(const Call& a, const Call& b, const Definitions& definitions) {
@@ -147,16 +174,16 @@ KeyEvidence CompareKeys(const Call& a, const Call& b, const Definitions& definit
   return misplaced && weaker == Call::INFERRED ? KeyEvidence::kProof : KeyEvidence::kSuspicion;
 }
 
-std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const Positions& after,
+std::optional<std::vector<Keys>> KeysBehind(const Positions& before, const Positions& after,
                                             std::span<const Side> sides,
                                             const Definitions& definitions) {
   if (auto names = MisplacedNames(sides, definitions)) return names;
   const Position* turn = nullptr;
   for (const Side& side : sides) {
-    if (turn == nullptr) turn = PreviousTurn(side, divergence, definitions);
+    if (turn == nullptr) turn = PreviousTurn(side, before, definitions);
   }
   std::vector<Keys> lists;
-  for (const Side& side : sides) lists.push_back(LoopOf(side, divergence, turn, definitions));
+  for (const Side& side : sides) lists.push_back(LoopOf(side, before, turn, definitions));
 
   bool behind = false;
   for (size_t i = 0; i < sides.size(); ++i) {
@@ -172,11 +199,29 @@ std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const 
   if (!behind) return std::nullopt;
 
   if (sides.size() == 2 && lists[0].empty() && lists[1].empty()) {
-    const Keys skipped = SkippedKeys(*sides[0].call, sides[1], divergence, after, definitions);
+    const Keys skipped = SkippedKeys(*sides[0].call, sides[1], before, after, definitions);
     if (!skipped.empty()) {
       lists = {skipped, {std::string(definitions.key(sides[1].call->key()))}};
       lists[0].push_back(lists[1].front());
     }
+  } else if (sides.size() == 2 && lists[0] == lists[1] && InLoop(sides[0].call) &&
+             InLoop(sides[1].call)) {
+    DropPassedKeys(sides, before, after, definitions, lists);
+  }
+  return lists;
+}
+
+std::optional<std::vector<Keys>> PackedNames(std::span<const Side> sides,
+                                             const Definitions& definitions) {
+  std::vector<Keys> lists;
+  for (const Side& side : sides) {
+    const Call& call = *side.call;
+    if (call.key_origin() != Call::DESCRIPTIVE || call.key() != sides.front().call->key() ||
+        call.keys() == 0 ||
+        absl::c_linear_search(definitions.keys(call.keys()), definitions.key(call.key()))) {
+      return std::nullopt;
+    }
+    lists.push_back(definitions.keys(call.keys()));
   }
   return lists;
 }

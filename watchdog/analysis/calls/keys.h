@@ -18,10 +18,14 @@ enum class KeyEvidence { kNone, kHint, kSuspicion, kProof };
 KeyEvidence CompareKeys(const proto::Call& a, const proto::Call& b, const Definitions& definitions);
 
 // If keys are why the sides differ, returns the keys that each side had, in its order; a list is
-// empty where it is not known. `after` is what ranks have called since the divergence.
-std::optional<std::vector<Keys>> KeysBehind(const Divergence& divergence, const Positions& after,
+// empty where it is not known. `before` and `after` are around the sides' calls.
+std::optional<std::vector<Keys>> KeysBehind(const Positions& before, const Positions& after,
                                             std::span<const Side> sides,
                                             const Definitions& definitions);
+
+// The names of the tensors that each side packed into its call, if a framework has told them.
+std::optional<std::vector<Keys>> PackedNames(std::span<const Side> sides,
+                                             const Definitions& definitions);
 
 // The keys of `all` that `some` lacks.
 Keys Lacking(const Keys& some, const Keys& all);

@@ -19,7 +19,7 @@ bool EveryPeerNoted(const proto::Note& note, const Side& side, const Divergence&
     return absl::c_binary_search(side.ranks, entry.first) ||
            absl::c_any_of(entry.second, [&](const proto::Note& theirs) {
              return SayTheSame(theirs, note) &&
-                    (note.kind() != proto::Note::SKIPPED_BACKWARD || theirs.step() == note.step());
+                    (!ChangesCourse(note) || theirs.step() == note.step());
            });
   });
 }
@@ -41,16 +41,26 @@ proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definition
   return shown;
 }
 
-proto::Side ShowSide(const Side& side, const Divergence& divergence, const Definitions& definitions,
-                     const std::function<int(int)>& global) {
+proto::RankNote ShowNote(int rank, const proto::Note& note, const Definitions& definitions) {
+  proto::RankNote shown;
+  shown.set_rank(rank);
+  *shown.mutable_note() = note;
+  if (definitions.site(note.site()).has_path())
+    *shown.mutable_site() = definitions.site(note.site());
+  return shown;
+}
+
+proto::Side ShowSide(const Side& side, const Positions& before, const Divergence& divergence,
+                     const Definitions& definitions, const std::function<int(int)>& global) {
   proto::Side shown;
   for (const int rank : side.ranks) shown.add_ranks(global(rank));
   absl::c_sort(*shown.mutable_ranks());
 
-  const std::span earlier(divergence.before);
+  const std::span earlier(before);
   for (const auto& position : earlier.last(std::min(earlier.size(), kEarlierCallsShown))) {
     if (const proto::Call* call = position->CallOf(side.ranks.front())) {
       *shown.add_calls() = ShowCall(*call, definitions, global);
+      shown.mutable_calls()->rbegin()->mutable_site()->clear_path();
     }
   }
   *shown.add_calls() = ShowCall(*side.call, definitions, global);
@@ -62,9 +72,7 @@ proto::Side ShowSide(const Side& side, const Divergence& divergence, const Defin
     const int before = shown.notes_size();
     for (const proto::Note& note : notes->second) {
       if (EveryPeerNoted(note, side, divergence)) continue;
-      proto::RankNote& added = *shown.add_notes();
-      added.set_rank(global(rank));
-      *added.mutable_note() = note;
+      *shown.add_notes() = ShowNote(global(rank), note, definitions);
     }
     if (shown.notes_size() > before && ++ranks_with_notes == kRanksWithNotesShown) break;
   }
@@ -81,6 +89,7 @@ void ShowContext(const Side& side, const Positions& before, const Positions& aft
       *calls.Add() = ShowCall(*call, definitions, global);
       // Every agent of a large job is sent the report.
       calls.rbegin()->mutable_site()->clear_code();
+      calls.rbegin()->mutable_site()->clear_path();
     }
   };
   const size_t end = before.size() - std::min(before.size(), kEarlierCallsShown);

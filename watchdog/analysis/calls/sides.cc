@@ -92,6 +92,34 @@ Finding::Basis BlameBlocks(const Position& position, std::vector<Side>& sides,
   return Finding::MAJORITY;
 }
 
+void GoBackToSlip(const Divergence& divergence, Disagreement& found) {
+  found.slip = FindSlip(divergence, found.sides[0].ranks.front(), found.sides[1].ranks.front());
+  if (!found.slip) return;
+  const auto start = found.before.end() - static_cast<ptrdiff_t>(found.slip->back);
+  for (Side& side : found.sides) side.call = (*start)->CallOf(side.ranks.front());
+  found.after.insert(found.after.begin(), divergence.at);
+  found.after.insert(found.after.begin(), start + 1, found.before.end());
+  found.before.erase(start, found.before.end());
+}
+
+// Without a majority, a call that only one side could have made outranks the earlier order.
+void Part(Disagreement& found, const Definitions& definitions) {
+  std::vector<Side>& sides = found.sides;
+  const auto part = [&] {
+    const int rank = sides[0].ranks.front();
+    return FindParting({sides[0].call, sides[1].call},
+                       found.before.empty() ? nullptr : found.before.back()->CallOf(rank),
+                       found.slip ? std::optional<int>(found.slip->rank != rank) : std::nullopt,
+                       definitions);
+  };
+  found.parting = part();
+  if (found.basis == Finding::MAJORITY || sides.size() > 2 || !found.parting.on_own_path) return;
+  found.basis = Finding::OWN_PATH;
+  if (found.parting.on_own_path == 1) return;
+  std::swap(sides[0], sides[1]);
+  found.parting = part();
+}
+
 }  // namespace
 
 Agreement Judge(const Position& position, const Variant& added, const Definitions& definitions) {
@@ -122,17 +150,26 @@ Agreement Judge(const Position& position, const Variant& added, const Definition
 
 Disagreement Compare(const Divergence& divergence, const Positions& after,
                      const Definitions& definitions) {
-  Disagreement found = {.sides = GroupIntoSides(divergence, definitions)};
+  Disagreement found = {.sides = GroupIntoSides(divergence, definitions),
+                        .before = divergence.before,
+                        .after = after};
   std::vector<Side>& sides = found.sides;
   if (sides.size() == 1) {
     found.kind = Finding::SIZE_MISMATCH;
     found.basis = BlameBlocks(*divergence.at, sides, found.blocks);
     return found;
   }
-  found.basis = ChooseReference(sides, divergence.before);
-  found.keys = KeysBehind(divergence, after, sides, definitions);
+  const bool collective = !IsTransfer(sides[0].call->signature());
+  if (collective && divergence.certain && divergence.discarded.empty() && sides.size() == 2) {
+    GoBackToSlip(divergence, found);
+  }
+  found.basis = ChooseReference(sides, found.before);
+  if (collective) Part(found, definitions);
+  found.keys = KeysBehind(found.before, found.after, sides, definitions);
   const auto difference = Difference(sides[0].call->signature(), sides[1].call->signature());
-  found.kind = found.keys ? Finding::KEY_MISMATCH : difference.value_or(Finding::KEY_MISMATCH);
+  found.kind = found.keys   ? Finding::KEY_MISMATCH
+               : found.slip ? Finding::OP_MISMATCH
+                            : difference.value_or(Finding::KEY_MISMATCH);
   return found;
 }
 

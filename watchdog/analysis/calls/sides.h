@@ -8,6 +8,8 @@
 
 #include "proto/report.pb.h"
 #include "watchdog/analysis/calls/divergence.h"
+#include "watchdog/analysis/calls/parting.h"
+#include "watchdog/analysis/calls/slip.h"
 #include "watchdog/analysis/ranks/definitions.h"
 
 namespace rankwatch {
@@ -24,6 +26,9 @@ struct Disagreement {
   std::vector<Side> sides;  // The one that the others are measured against comes first.
   std::optional<std::vector<Keys>> keys;  // Of each side, if they are why it differs.
   std::vector<proto::Block> blocks;       // Whose two ends disagree, if sizes differ by peer.
+  std::optional<Slip> slip;               // If there is one, the sides' calls are at its start.
+  Positions before, after;                // The sides' calls.
+  Parting parting;                        // Of the first two sides.
 };
 
 // `after` is what ranks have called since.

@@ -1,6 +1,7 @@
 // Calls that disagree: every *_MISMATCH but GROUP_MISMATCH. Each Communicator has compared them as
 // they came, since the gates wait for that.
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <vector>
@@ -29,6 +30,24 @@ void DescribeKeys(const std::vector<Keys>& lists, Finding& finding) {
     absl::c_move(Lacking(missing, lacking), std::back_inserter(missing));
   }
   finding.mutable_missing_keys()->Assign(missing.begin(), missing.end());
+}
+
+void DescribeParting(const Disagreement& found, const Divergence& divergence, Finding& finding) {
+  for (int side = 0; side < std::min(finding.sides_size(), 2); ++side) {
+    const std::vector<proto::Site>& callers = found.parting.callers[side];
+    finding.mutable_sides(side)->mutable_callers()->Assign(callers.begin(), callers.end());
+  }
+  for (const auto& [side, branch] : found.parting.branches) {
+    // The keys say why a loop over them ended.
+    if (found.keys && branch.condition().form() >= proto::Condition::LOOP) continue;
+    proto::Branch& shown = *finding.add_branches() = branch;
+    *shown.mutable_ranks() = finding.sides(side).ranks();
+  }
+  if (!found.slip) return;
+  proto::Slip& slip = *finding.mutable_slip();
+  *slip.mutable_ranks() = finding.sides(found.slip->rank != found.sides[0].ranks.front()).ranks();
+  slip.set_calls(found.slip->calls);
+  slip.set_proven_at(divergence.at->sequence);
 }
 
 class CallMismatch final : public Detector {
@@ -67,9 +86,9 @@ class CallMismatch final : public Detector {
     }
     for (const Side& side : found.sides) {
       proto::Side& shown = *finding.add_sides() =
-          ShowSide(side, divergence, job_.definitions, global);
+          ShowSide(side, found.before, divergence, job_.definitions, global);
       if (finding.sides_size() <= kSidesWithContext) {
-        ShowContext(side, divergence.before, after, job_.definitions, global, shown);
+        ShowContext(side, found.before, found.after, job_.definitions, global, shown);
       }
       const int64_t step = side.call->step();
       if (step >= 0 && (!finding.has_step() || step < finding.step())) finding.set_step(step);
@@ -83,7 +102,11 @@ class CallMismatch final : public Detector {
       finding.set_keys_name_tensors(found.sides.front().call->key_origin() ==
                                         proto::Call::TENSOR_NAMES &&
                                     !found.keys->front().empty());
+    } else if (const auto names = PackedNames(found.sides, job_.definitions);
+               names && found.kind == Finding::SIZE_MISMATCH) {
+      DescribeKeys(*names, finding);
     }
+    DescribeParting(found, divergence, finding);
     return finding;
   }
 

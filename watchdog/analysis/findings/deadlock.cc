@@ -9,6 +9,7 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/time/time.h"
+#include "watchdog/analysis/findings/lone_callers.h"
 #include "watchdog/analysis/findings/long_waits.h"
 
 namespace rankwatch {
@@ -181,6 +182,7 @@ bool LongWaits::CheckCycle(const WaitGraph& graph, absl::Time now) {
                            : NewFinding(Finding::STALL, Finding::WARNING);
   BlameCycle(cycle->edges, finding);
   graph.Show(cycle->edges, finding);
+  BlameLoneCallers(job_, finding);
   absl::Duration idle = absl::InfiniteDuration();
   std::set<uint64_t> processes;
   for (const Edge* edge : cycle->edges) {

@@ -102,4 +102,27 @@ std::set<Participant> ExitCauses(const JobModel& job, const std::set<Participant
   return causes;
 }
 
+std::set<Participant> SendersThatLeft(const JobModel& job, const std::set<Participant>& gone,
+                                      const Edges& failed, proto::Finding& finding) {
+  std::set<Participant> senders;
+  for (const Edge* edge : failed) {
+    const Communicator* communicator = job.find(edge->call->communicator());
+    const int peer = edge->call->peer();
+    if (edge->call->operation() != proto::RECV || communicator == nullptr || peer < 0 ||
+        peer >= communicator->size() || !communicator->Made(*edge->call, peer).value_or(false)) {
+      continue;
+    }
+    const Participant sender = *communicator->who(peer);
+    if (!gone.contains(sender) || !EndedWell(job.life(sender.process))) continue;
+    proto::AwaitedCall send = *edge->call;
+    send.set_operation(proto::SEND);
+    send.set_rank(peer);
+    send.set_peer(edge->call->rank());
+    const proto::Call* call = communicator->Find(send);
+    *finding.mutable_site() = job.definitions.site(call != nullptr ? call->site() : 0);
+    senders.insert(sender);
+  }
+  return senders;
+}
+
 }  // namespace rankwatch

@@ -20,6 +20,11 @@ std::vector<Participant> AwaitedBy(const Edge& edge, const JobModel& job);
 std::set<Participant> ExitCauses(const JobModel& job, const std::set<Participant>& gone,
                                  const Edges& waiting, const Edges& failed);
 
+// The ranks that ended well with a send still on its way, so that its receive failed. Gives the
+// finding the site of the send.
+std::set<Participant> SendersThatLeft(const JobModel& job, const std::set<Participant>& gone,
+                                      const Edges& failed, proto::Finding& finding);
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_ANALYSIS_FINDINGS_EXIT_CAUSES_H_

@@ -12,6 +12,7 @@
 #include "absl/time/time.h"
 #include "watchdog/analysis/findings/detector.h"
 #include "watchdog/analysis/findings/exit_causes.h"
+#include "watchdog/analysis/findings/lone_callers.h"
 #include "watchdog/analysis/ranks/ends.h"
 
 namespace rankwatch {
@@ -279,6 +280,7 @@ bool RankExited::Tick(const WaitGraph& graph, absl::Time now) {
   if (causes.empty() && !gave_up.empty()) {
     DescribeGivingUp(last_waits, gave_up, finding);
   } else {
+    if (causes.empty()) causes = SendersThatLeft(job_, gone, failed, finding);
     if (causes.empty()) causes = followers;
     if (causes.empty()) causes = DescribeSkipping(gone, finding);
     if (causes.empty()) {
@@ -306,6 +308,8 @@ bool RankExited::Tick(const WaitGraph& graph, absl::Time now) {
     return !job_.life(who.process).raised || followers.contains(who);
   };
   finding.set_retry_can_help(causes.empty() ? !finding.cycle() : absl::c_any_of(causes, by_chance));
+  const auto ended_well = [&](Participant who) { return EndedWell(job_.life(who.process)); };
+  if (!causes.empty() && absl::c_all_of(causes, ended_well)) BlameLoneCallers(job_, finding);
   finding.set_leaves_job_running(waiting.empty());
   finding.set_settled(!waiting.empty() || now - first_end >= 2 * kWaitTime);
   if (waiting.empty() && Survived(gone)) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/algorithm/container.h"
+#include "watchdog/analysis/calls/shown_calls.h"
 #include "watchdog/wire/notes.h"
 
 namespace rankwatch {
@@ -96,9 +97,7 @@ void ShowLastNotes(const std::set<Participant>& causes, const JobState& job, Fin
             return each.step() == note.step() && each.kind() != proto::Note::SAMPLES;
           });
       if (!matters) continue;
-      proto::RankNote& shown = *finding.add_notes();
-      shown.set_rank(job.processes.GlobalRank(who));
-      *shown.mutable_note() = note;
+      *finding.add_notes() = ShowNote(job.processes.GlobalRank(who), note, job.definitions);
     }
   }
 }

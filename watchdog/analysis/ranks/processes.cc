@@ -163,7 +163,9 @@ std::vector<proto::Note> Processes::Notes(Participant who, uint32_t thread, int6
   std::vector<proto::Note> notes = process.skipped_backwards;
   for (const proto::Note& note : process.notes) {
     const bool own = note.thread() == thread || process.ranks.size() == 1;
-    if (own && note.step() >= first && note.step() <= last) notes.push_back(note);
+    // A trainer acts on a flag after the step that raised it.
+    const int64_t until = note.step() + (note.kind() == proto::Note::TRAINER_FLAG);
+    if (own && until >= first && note.step() <= last) notes.push_back(note);
   }
   return notes;
 }

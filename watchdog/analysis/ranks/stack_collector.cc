@@ -18,7 +18,7 @@ constexpr int kMaxChecksShown = 8;
 // Native frames under a Python one, and those of the C library, differ from moment to moment, and
 // say less.
 std::string MergeKey(const proto::ThreadStack& thread) {
-  std::string key = absl::StrCat(thread.in_child(), thread.activity());
+  std::string key = absl::StrCat(thread.in_child(), thread.activity(), thread.waits_for().name());
   for (const proto::Site& frame : thread.python().empty() ? thread.native() : thread.python()) {
     if (absl::StrContains(frame.object(), "/libc.so")) continue;
     absl::StrAppend(&key, "\n", frame.file(), frame.object(), ":", frame.line(), frame.function());

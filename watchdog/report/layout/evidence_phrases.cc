@@ -1,7 +1,6 @@
 #include "watchdog/report/layout/evidence_phrases.h"
 
 #include "absl/strings/ascii.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "watchdog/report/wording/phrases.h"
 
@@ -9,6 +8,35 @@ namespace rankwatch {
 
 using proto::Place;
 using proto::ThreadStack;
+
+namespace {
+
+std::string ObstaclePhrase(const proto::Obstacle& obstacle) {
+  const auto named = [&](const char* unnamed, const char* lead) {
+    return obstacle.name().empty() ? unnamed : lead + obstacle.name();
+  };
+  switch (obstacle.kind()) {
+    case proto::Obstacle::TERMINAL:
+      return "the terminal";
+    case proto::Obstacle::LOCK_FILE:
+      return "the lock file " + obstacle.name();
+    case proto::Obstacle::LOCK:
+      return "a lock";
+    case proto::Obstacle::SOCKET:
+      return named("a socket", "a socket to ");
+    case proto::Obstacle::FILE:
+      return absl::StrCat(obstacle.name(), obstacle.file_system().empty() ? "" : " on ",
+                          obstacle.file_system());
+    case proto::Obstacle::PIPE:
+      return "a pipe";
+    case proto::Obstacle::CHILD:
+      return named("a child process", "its child process ");
+    default:
+      return "";
+  }
+}
+
+}  // namespace
 
 std::string WaitPhrase(const proto::ShownWait& wait) {
   if (wait.state() == proto::Wait::OVERTAKEN) {
@@ -41,12 +69,9 @@ std::string StackHeading(const proto::ShownStack& stack) {
     absl::StrAppend(&who, ", thread ", thread.name());
   }
   if (thread.activity() == ThreadStack::UNKNOWN_ACTIVITY) return who + ":";
-  return absl::StrCat(who, ", ", ActivityPhrase(thread.activity()), ":");
-}
-
-bool InLibrary(const proto::Site& frame) {
-  return absl::StrContains(frame.file(), "-packages/") || frame.file().starts_with("<frozen") ||
-         absl::StrContains(frame.file(), "/lib/python3");
+  const std::string obstacle = ObstaclePhrase(thread.waits_for());
+  return absl::StrCat(who, ", ", ActivityPhrase(thread.activity()),
+                      obstacle.empty() ? "" : ", waiting for ", obstacle, ":");
 }
 
 std::string NativePhrase(const proto::Site& frame) {

@@ -15,7 +15,6 @@ std::string WaitPhrase(const proto::ShownWait& wait);
 // "a worker of rank 1 (process 4242), sleeping:".
 std::string StackHeading(const proto::ShownStack& stack);
 
-bool InLibrary(const proto::Site& frame);
 std::string NativePhrase(const proto::Site& frame);
 
 // "waiting at step 7, with no call for 12 s".

@@ -7,6 +7,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "watchdog/report/layout/evidence_phrases.h"
+#include "watchdog/wire/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -46,6 +47,7 @@ void AddFrames(const ThreadStack& thread, Page& page) {
     }
     fold();
     page.Add("      ").Add(SitePhrase(frame), InLibrary(frame) ? kDim : kCyan).EndLine();
+    if (!frame.code().empty()) page.Add("          ").Add(frame.code()).EndLine();
     ++shown;
   }
   fold();

@@ -19,6 +19,7 @@
 #include "watchdog/report/layout/text.h"
 #include "watchdog/report/layout/wait_drawing.h"
 #include "watchdog/report/wording/phrases.h"
+#include "watchdog/wire/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -57,6 +58,9 @@ json FailedCheck(const proto::FailedCheck& failed) {
 json Sites(const Finding& finding) {
   std::vector<const proto::Site*> sites = {&finding.site()};
   for (const proto::Side& side : finding.sides()) sites.push_back(&LastCall(side).site());
+  for (const proto::Side& side : finding.sides()) {
+    for (const proto::Site& caller : side.callers()) sites.push_back(&caller);
+  }
   for (const proto::ShownExit& exit : finding.exits()) {
     if (exit.cause()) sites.push_back(&exit.site());
   }
@@ -71,7 +75,7 @@ json Sites(const Finding& finding) {
                     {"code", Text(site->code())},
                     {"via", Text(site->via())}};
       },
-      3);
+      6);
 }
 
 bool IsCulprit(const Finding& finding, const proto::Side& side) {
@@ -179,7 +183,8 @@ json Stack(const proto::ShownStack& stack) {
   for (json& frame : List(
            thread.python(),
            [](const proto::Site& frame) {
-             return json{{"text", Text(SitePhrase(frame))}, {"own", !InLibrary(frame)}};
+             const std::string code = frame.code().empty() ? "" : ": " + frame.code();
+             return json{{"text", Text(SitePhrase(frame) + code)}, {"own", !InLibrary(frame)}};
            },
            kMaxFramesListed)) {
     frames.push_back(std::move(frame));

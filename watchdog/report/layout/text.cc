@@ -38,20 +38,28 @@ std::string Clipped(std::string text) {
 }
 
 void AddSites(const Finding& finding, int columns, Page& page) {
-  std::vector<std::pair<const proto::Site*, std::vector<int>>> sites;
+  const auto lines = [](const proto::Side& side) {
+    std::string text = SitePhrase(LastCall(side).site()) + LastCall(side).site().via();
+    for (const proto::Site& caller : side.callers()) text += SitePhrase(caller);
+    return text;
+  };
+  std::vector<std::pair<const proto::Side*, std::vector<int>>> alike;
   for (int i = 0; i < columns; ++i) {
     const proto::Side& side = finding.sides(i);
-    const proto::Site& site = LastCall(side).site();
-    if (SitePhrase(site).empty()) continue;
-    auto entry = absl::c_find_if(sites, [&](const auto& other) {
-      return SitePhrase(*other.first) == SitePhrase(site) && other.first->via() == site.via();
-    });
-    if (entry == sites.end()) entry = sites.insert(entry, {&site, {}});
+    if (SitePhrase(LastCall(side).site()).empty()) continue;
+    auto entry = absl::c_find_if(
+        alike, [&](const auto& other) { return lines(*other.first) == lines(side); });
+    if (entry == alike.end()) entry = alike.insert(entry, {&side, {}});
     entry->second.insert(entry->second.end(), side.ranks().begin(), side.ranks().end());
   }
-  for (auto& [site, ranks] : sites) {
+  for (auto& [side, ranks] : alike) {
     absl::c_sort(ranks);
-    AddSite(*site, "  ", sites.size() > 1 ? ", on " + RanksPhrase(ranks) : "", page);
+    AddSite(LastCall(*side).site(), "  ", alike.size() > 1 ? ", on " + RanksPhrase(ranks) : "",
+            page);
+    for (const proto::Site& caller : side->callers()) {
+      page.Add("    from ", kDim).Add(SitePhrase(caller), kCyan).EndLine();
+      if (!caller.code().empty()) page.Add("      ").Add(caller.code()).EndLine();
+    }
   }
   page.EndParagraph();
 }
@@ -102,6 +110,11 @@ void AddLocations(const Finding& finding, Page& page) {
 
 }  // namespace
 
+std::string RenderHeadline(const Finding& finding) {
+  return absl::StrCat(finding.severity() == Finding::ERROR ? "error: " : "warning: ",
+                      finding.summary(), " [", Finding::Kind_Name(finding.kind()), "]");
+}
+
 std::string RenderFinding(const Finding& finding, Colour colour) {
   Page page(colour);
   const bool error = finding.severity() == Finding::ERROR;
@@ -131,7 +144,8 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
   for (const std::string_view line : absl::StrSplit(finding.advice(), '\n')) {
     page.Add(std::exchange(label, "     "), kGreen).Add(line).EndLine();
   }
-  if (error) page.Add("     ").Add(RetrySentence(finding), kDim).EndLine();
+  const std::string_view retry = RetrySentence(finding);
+  if (error && !retry.empty()) page.Add("     ").Add(retry, kDim).EndLine();
   return page.text();
 }
 
@@ -139,7 +153,7 @@ std::string RenderTotals(const proto::Report& report) {
   std::string text = absl::StrCat("checked ", Count(report.operations_checked(), "call"), " on ",
                                   Count(report.ranks_seen(), "rank"));
   if (report.findings().empty() || !IsMismatch(report.findings(0))) {
-    absl::StrAppend(&text, " and found no mismatch");
+    if (report.ranks_seen() > 0) absl::StrAppend(&text, " and found no mismatch");
   } else if (!report.from_dumps()) {
     absl::StrAppendFormat(&text, "; the finding came %.1f ms after the call",
                           report.findings(0).detection_ms());

@@ -10,6 +10,9 @@ namespace rankwatch {
 
 enum class Colour { kOff, kOn };
 
+// The first line of a finding.
+std::string RenderHeadline(const proto::Finding& finding);
+
 // One finding, laid out like a compiler's diagnostic.
 std::string RenderFinding(const proto::Finding& finding, Colour colour);
 

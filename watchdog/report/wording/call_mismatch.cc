@@ -4,6 +4,8 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
+#include "watchdog/report/wording/notes.h"
+#include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
 #include "watchdog/report/wording/wording.h"
 
@@ -46,7 +48,26 @@ std::string BlockPhrase(const proto::Block& block) {
                       " from rank ", block.sender(), ", which sends ", block.sent());
 }
 
+void DescribeSlip(Finding& finding) {
+  const bool culprit_adds = !absl::c_equal(finding.slip().ranks(), finding.sides(0).ranks());
+  const std::string calls =
+      finding.slip().calls() == 1 ? "a call" : Count(finding.slip().calls(), "call");
+  const auto &usual = finding.sides(0).ranks(), &odd = finding.sides(1).ranks();
+  finding.set_summary(absl::StrCat(
+      culprit_adds ? RanksDo(odd, "makes ", "make ") : RanksDo(odd, "skips ", "skip "), calls,
+      " that ",
+      culprit_adds ? RanksDo(usual, "does not", "do not") : RanksDo(usual, "makes", "make"),
+      AtStep(finding)));
+}
+
 void DescribeCallMismatch(Finding& finding) {
+  if (finding.has_slip() && finding.sides_size() == 2) return DescribeSlip(finding);
+  for (const Side& side : finding.sides()) {
+    if (side.missing_keys().empty()) continue;
+    finding.add_explanation(absl::StrCat(Capitalised(RanksDo(side.ranks(), "has", "have")),
+                                         " no gradient for ", ListPhrase(side.missing_keys()),
+                                         "."));
+  }
   if (!finding.blocks().empty()) {
     finding.set_summary(absl::StrCat(BlockPhrase(finding.blocks(0)), AtStep(finding)));
     for (int i = 1; i < finding.blocks_size(); ++i) {
@@ -72,15 +93,22 @@ void DescribeCallMismatchInDumps(Finding& finding) {
       "Dumps hold only each rank's totals, so with uneven splits any rank may be the wrong one.");
 }
 
-// Calls from two lines that differ in their data are not one call with a wrong argument.
+// Calls from two places, or two forward passes, that differ in their data are not one call with a
+// wrong argument, unless they stand for each other in the arms of a branch.
 bool OutOfStep(const Finding& finding) {
   const bool in_data =
       finding.kind() == Finding::SIZE_MISMATCH || finding.kind() == Finding::DTYPE_MISMATCH;
+  const proto::ShownCall& first = LastCall(finding.sides(0));
   const auto elsewhere = [&](const Side& side) {
-    return LastCall(side).site().id() != LastCall(finding.sides(0)).site().id();
+    const bool other_module =
+        first.key() == "ZeRO-3 weights" ||
+        (first.key().starts_with("FSDP ") && LastCall(side).key() != first.key());
+    return LastCall(side).site().id() != first.site().id() || other_module ||
+           Noted(proto::Note::SKIPPED_BACKWARD)(finding);
   };
   return finding.kind() == Finding::OP_MISMATCH ||
-         (in_data && absl::c_any_of(finding.sides(), elsewhere));
+         (in_data && absl::c_any_of(finding.sides(), elsewhere) &&
+          !PartedAt({proto::Condition::ARM})(finding));
 }
 
 Rules PairRules() {
@@ -97,6 +125,18 @@ Rules PairRules() {
 
 Rules ArgumentRules() {
   return {
+      {"sharded_parameters_unused",
+       {OfKind(Finding::SIZE_MISMATCH),
+        [](const Finding& each) { return !each.missing_keys().empty(); }},
+       {"FSDP packs only the parameters that got a gradient, so every rank must use the same "
+        "ones.\n"
+        "Run a module that has no input on this rank all the same, on an empty tensor, and keep\n"
+        "its output in the result."}},
+      {"tensor_parallel_batches_differ",
+       {OfKind(Finding::SIZE_MISMATCH),
+        [](const Finding& each) { return LastCall(each.sides(0)).key() == "DTensor"; }},
+       {"ranks that share a DTensor must agree on its shape. Give the ranks of a tensor-parallel\n"
+        "group the same batch: make the sampler from the data-parallel rank and size."}},
       {"size_differs",
        {OfKind(Finding::SIZE_MISMATCH)},
        {"pass the same number of elements on every rank. If it depends on the data, reduce the\n"

@@ -12,7 +12,9 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
+#include "watchdog/wire/notes.h"
 
 namespace rankwatch {
 namespace {
@@ -25,10 +27,10 @@ bool Blamed(const proto::Finding& finding, const proto::Side& side) {
   return !side.ranks().empty() && absl::c_binary_search(finding.culprits(), side.ranks(0));
 }
 
-// A rank that skipped a backward pass is behind its peers, though it may be one of the many.
+// A rank that changed its course is the cause, though it may be one of the many.
 bool Explains(const proto::Finding& finding, const proto::Side& side, const Note& note) {
   if (!finding.missing_keys().empty()) return !side.missing_keys().empty();
-  return Blamed(finding, side) || note.kind() == Note::SKIPPED_BACKWARD;
+  return Blamed(finding, side) || ChangesCourse(note);
 }
 
 bool NamesGroundTruth(std::string_view name) {
@@ -53,10 +55,12 @@ void AddText(proto::RankNote& entry) {
 }
 
 // Inputs with one shape are said together.
-std::string EmptyInputs(int rank, const std::vector<const Note*>& notes, std::string_view when) {
+std::string EmptyInputs(int rank, const std::vector<const proto::RankNote*>& notes,
+                        std::string_view when) {
   std::map<std::string, std::vector<std::string>> by_shape;
   bool ground_truth = false;
-  for (const Note* note : notes) {
+  for (const proto::RankNote* entry : notes) {
+    const Note* note = &entry->note();
     const std::string& name = note->names().empty() ? note->text() : note->names(0);
     auto& names = by_shape[ShapePhrase(*note)];
     if (!absl::c_linear_search(names, name)) names.push_back(name);
@@ -76,10 +80,17 @@ std::string EmptyInputs(int rank, const std::vector<const Note*>& notes, std::st
   return sentence;
 }
 
-std::string Sentence(int rank, const Note& note, std::string_view when) {
+std::string Sentence(const proto::RankNote& entry, std::string_view when) {
+  const int rank = entry.rank();
+  const Note& note = entry.note();
   switch (note.kind()) {
     case Note::UNUSED_PARAMETERS:
-      return absl::StrCat("On rank ", rank, " no gradient reached ", note.text(), when, ".");
+      return absl::StrCat(
+          "On rank ", rank, " no gradient reached ", note.text(), when, ".",
+          entry.has_site() ? "\nThe module is called at " + PlacePhrase(entry.site()) : "");
+    case Note::TRAINER_FLAG:
+      return absl::StrCat("Rank ", rank, " set ", note.text(), when,
+                          ", and its peers did not.\nIt did so at ", PlacePhrase(entry.site()));
     case Note::SKIPPED_BACKWARD:
       return absl::StrCat("At step ", note.step(), ", rank ", rank,
                           " ran a forward pass with no backward pass after it.");
@@ -103,14 +114,13 @@ void ExplainNotes(proto::Finding& finding) {
     absl::c_for_each(*side.mutable_notes(), AddText);
   absl::c_for_each(*finding.mutable_notes(), AddText);
 
-  std::map<int, std::vector<const Note*>> by_rank;
+  std::map<int, std::vector<const proto::RankNote*>> by_rank;
   for (const proto::Side& side : finding.sides()) {
     for (const proto::RankNote& entry : side.notes()) {
-      if (Explains(finding, side, entry.note())) by_rank[entry.rank()].push_back(&entry.note());
+      if (Explains(finding, side, entry.note())) by_rank[entry.rank()].push_back(&entry);
     }
   }
-  for (const proto::RankNote& entry : finding.notes())
-    by_rank[entry.rank()].push_back(&entry.note());
+  for (const proto::RankNote& entry : finding.notes()) by_rank[entry.rank()].push_back(&entry);
   const auto when = [&](const Note& note) {
     return note.step() == finding.step() || note.step() < 0
                ? ""
@@ -119,42 +129,32 @@ void ExplainNotes(proto::Finding& finding) {
   for (auto& [rank, notes] : by_rank) {
     // Later skips follow from the first.
     bool skipped = false;
-    std::erase_if(notes, [&](const Note* note) {
-      return note->kind() == Note::SKIPPED_BACKWARD && std::exchange(skipped, true);
+    std::erase_if(notes, [&](const proto::RankNote* entry) {
+      return entry->note().kind() == Note::SKIPPED_BACKWARD && std::exchange(skipped, true);
     });
-    const auto others = absl::c_stable_partition(
-        notes, [](const Note* note) { return note->kind() == Note::EMPTY_INPUT; });
+    const auto others = absl::c_stable_partition(notes, [](const proto::RankNote* entry) {
+      return entry->note().kind() == Note::EMPTY_INPUT;
+    });
     if (others != notes.begin()) {
-      finding.add_explanation(EmptyInputs(rank, {notes.begin(), others}, when(*notes.front())));
+      finding.add_explanation(
+          EmptyInputs(rank, {notes.begin(), others}, when(notes.front()->note())));
     }
     for (auto note = others; note != notes.end() && note - others < int{kMaxNotesPerRank}; ++note) {
-      finding.add_explanation(Sentence(rank, **note, when(**note)));
+      finding.add_explanation(Sentence(**note, when((*note)->note())));
     }
-  }
-  if (const std::string test = RankTest(finding); !test.empty()) {
-    finding.add_explanation(absl::StrCat("The call is under a test of the rank: ", test));
   }
 }
 
 Evidence Noted(Note::Kind kind) {
   return [kind](const proto::Finding& finding) {
-    return absl::c_any_of(finding.sides(), [&](const proto::Side& side) {
-      return absl::c_any_of(side.notes(), [&](const proto::RankNote& entry) {
-        return entry.note().kind() == kind && Explains(finding, side, entry.note());
-      });
-    });
+    const auto of_kind = [&](const proto::RankNote& entry) { return entry.note().kind() == kind; };
+    return absl::c_any_of(finding.notes(), of_kind) ||
+           absl::c_any_of(finding.sides(), [&](const proto::Side& side) {
+             return absl::c_any_of(side.notes(), [&](const proto::RankNote& entry) {
+               return of_kind(entry) && Explains(finding, side, entry.note());
+             });
+           });
   };
-}
-
-std::string RankTest(const proto::Finding& finding) {
-  for (const proto::Side& side : finding.sides()) {
-    const proto::Site& site = LastCall(side).site();
-    const bool alone = absl::c_count_if(finding.sides(), [&](const proto::Side& other) {
-                         return LastCall(other).site().rank_test() == site.rank_test();
-                       }) == 1;
-    if (alone && !site.rank_test().empty()) return site.rank_test();
-  }
-  return "";
 }
 
 }  // namespace rankwatch

@@ -3,8 +3,6 @@
 #ifndef WATCHDOG_REPORT_WORDING_NOTES_H_
 #define WATCHDOG_REPORT_WORDING_NOTES_H_
 
-#include <string>
-
 #include "proto/report.pb.h"
 #include "watchdog/report/wording/rules.h"
 
@@ -13,11 +11,8 @@ namespace rankwatch {
 // Gives each note its text, and explains the notes of the sides that are culprits or lack keys.
 void ExplainNotes(proto::Finding& finding);
 
-// One of those sides made such a note.
+// One of those sides, or a culprit that has ended, made such a note.
 Evidence Noted(proto::Note::Kind kind);
-
-// The test of the rank that a culprit's call is under, if any.
-std::string RankTest(const proto::Finding& finding);
 
 }  // namespace rankwatch
 

@@ -5,14 +5,32 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "watchdog/report/wording/notes.h"
+#include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
 #include "watchdog/report/wording/rules.h"
 
 namespace rankwatch {
 namespace {
 
+using proto::Condition;
 using proto::Finding;
 using proto::Note;
+using proto::Path;
+
+// Every side is at a module of FSDP or of ZeRO-3, and not all at the same one.
+bool AtOtherModules(const Finding& finding) {
+  const auto in_zero = [](const proto::Side& side) {
+    return LastCall(side).key() == "ZeRO-3 weights";
+  };
+  const auto in_fsdp = [](const proto::Side& side) {
+    return LastCall(side).key().starts_with("FSDP ");
+  };
+  const auto as_first = [&](const proto::Side& side) {
+    return LastCall(side).key() == LastCall(finding.sides(0)).key();
+  };
+  return absl::c_all_of(finding.sides(), in_zero) ||
+         (absl::c_all_of(finding.sides(), in_fsdp) && !absl::c_all_of(finding.sides(), as_first));
+}
 
 // A culprit is at one of DDP's calls, and the others are still at a call of the job's own.
 bool SkippedOwnCall(const Finding& finding) {
@@ -23,6 +41,19 @@ bool SkippedOwnCall(const Finding& finding) {
   return !in_ddp(finding.sides(0), "DDP ") &&
          absl::c_any_of(finding.sides(),
                         [&](const auto& side) { return in_ddp(side, "DDP gradient"); });
+}
+
+// The calls of a `try` block were cut short, on the way to a later call or to the next step's. If
+// the others are at DDP's gradients, only the backward pass is missing.
+bool LeftTryBlock(const Finding& finding) {
+  const proto::ShownCall& usual = LastCall(finding.sides(0));
+  const bool in_try = absl::c_any_of(usual.site().path().frames(), [](const proto::Frame& frame) {
+    return absl::c_any_of(frame.conditions(),
+                          [](const Condition& each) { return each.form() == Condition::TRY; });
+  });
+  return !usual.key().starts_with("DDP ") &&
+         (PartedAt({Condition::TRY})(finding) ||
+          (in_try && finding.branches().empty() && Noted(Note::SKIPPED_BACKWARD)(finding)));
 }
 
 Advice EarlyReturnAdvice(const Finding& finding) {
@@ -47,7 +78,33 @@ Advice EarlyReturnAdvice(const Finding& finding) {
 
 Rules OutOfStepRules() {
   const Evidence unused = AnyOf({Noted(Note::UNUSED_PARAMETERS), Calls(proto::UNSENT_GRADIENTS)});
-  return {
+  const Evidence no_skip = Not(Noted(Note::SKIPPED_BACKWARD));
+  const Evidence no_test = AnyOf({[](const Finding& finding) { return finding.branches().empty(); },
+                                  PartedOn({Condition::UNKNOWN_INPUT})});
+  const Rules of_model = {
+      {"exception_skips_calls",
+       {LeftTryBlock},
+       {"if an exception cut the `try` block short, the rank has left out the block's later "
+        "calls,\n"
+        "and cannot make up for them. Test for the error, and agree on it, before the block's "
+        "first\n"
+        "collective call. If that cannot be done, let the error end the job."},
+       Retry::kUnknown},
+      {"sharded_module_skipped",
+       {AtOtherModules, no_skip},
+       {"a sharded module gathers its weights from all ranks, so every rank must run the same\n"
+        "modules in the same order. Run a module that the rank does not need all the same, on an\n"
+        "empty or made-up batch, and add its output times zero to the result."}},
+      {"backward_graph_cut",
+       {OneSideIn(Path::BACKWARD_FUNCTION), no_skip, no_test},
+       {"that collective runs in the backward pass only if the loss depends on its forward call.\n"
+        "Keep every rank's graph whole: pass an empty tensor through the layers, and do not "
+        "return\n"
+        "a new or detached one in its place."}},
+      {"recomputation_differs",
+       {OneSideIn(Path::RECOMPUTATION), no_skip},
+       {"a checkpointed block makes its collective calls again in the backward pass, so every\n"
+        "rank must checkpoint the same blocks, whatever the size of its batch."}},
       {.cause = "early_return",
        .evidence = {unused, Noted(Note::FEWER_OUTPUTS), SkippedOwnCall},
        .compose = EarlyReturnAdvice},
@@ -67,28 +124,25 @@ Rules OutOfStepRules() {
        {"skip a step on every rank or on none. Agree on it first:",
         Code("dist.all_reduce(skip, op=dist.ReduceOp.MAX)"),
         "This changes the gradients: the other ranks drop their batches too."}},
-      {"lightning_log_on_some_ranks",
+  };
+  const Rules otherwise = {
+      {"lightning_log_skipped",
        {CameThrough("logger_connector/")},
-       {"self.log(..., sync_dist=True) is a collective, so every rank must call it. For a value\n"
-        "that only one rank has, pass rank_zero_only=True and no sync_dist.",
+       {"self.log(..., sync_dist=True) is a collective, so every rank must log the same keys.",
+        "Reduce them first, and log the result without sync_dist:",
+        Code("self.log_dict(rankwatch.reduce_dict(values, on_missing=\"present\"))"),
         "This changes only what is logged, not the gradients."}},
-      {"call_under_rank_test",
-       {[](const Finding& finding) { return !RankTest(finding).empty(); }},
-       {"every rank must make a collective call. Move it out of the test of the rank, and keep\n"
-        "only the printing or saving inside."}},
-      {"empty_batch",
-       {Noted(Note::EMPTY_INPUT)},
-       {"make the same calls for an empty batch as for any other, with zeros for what it lacks.",
-        "For logged values, use rankwatch.reduce_dict, which does not change the gradients."}},
-      {"uneven_batches",
-       {Calls(proto::BARRIER), InPython},
-       {"if one rank ran out of batches first, give every rank the same number (drop_last=True\n"
-        "or a DistributedSampler), or run the loop under `with model.join():`."}},
+  };
+  const Rules last = {
       {"out_of_step",
        {},
-       {"make every rank run the same collectives in the same order. Look above these lines for a\n"
-        "branch, a loop count or an early exit that depends on the rank or on its data."}},
+       {"make every rank run the same collectives in the same order. Look between these lines for\n"
+        "a branch, a loop count or an early exit that differs between the ranks."},
+       Retry::kUnknown},
   };
+  // A test that merely mentions the rank says less than what the model did.
+  return When(PartedOn({Condition::RANK}), RankTestRules()) + ContextRules() + TrainerFlagRules() +
+         When(no_skip, LoopRules()) + of_model + RankTestRules() + otherwise + BranchRules() + last;
 }
 
 }  // namespace rankwatch

@@ -173,6 +173,7 @@ std::string LocationSentence(const proto::RankLocation& at) {
 }
 
 std::string_view RetrySentence(const proto::Finding& finding) {
+  if (finding.retry_unknown()) return "";
   return finding.retry_can_help() ? "A retry may help."
                                   : "A retry with the same code and data will fail again.";
 }

@@ -59,6 +59,7 @@ std::string ActivityPhrase(proto::ThreadStack::Activity activity);
 // "Rank 1 is process 4242 on node7, GPU 1."
 std::string LocationSentence(const proto::RankLocation& at);
 
+// Empty if nothing shows whether a retry can help.
 std::string_view RetrySentence(const proto::Finding& finding);
 
 // "ranks 0-1 wait for each other at step 7".

@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
 #include "watchdog/report/wording/wording.h"
 
@@ -15,6 +16,16 @@ using proto::Finding;
 
 void DescribeExit(Finding& finding) {
   proto::ShownExit exit = finding.exits(0);
+  if (!finding.branches().empty()) {
+    return finding.set_summary(
+        absl::StrCat(RanksDo(finding.culprits(), "calls ", "call "),
+                     NameOf(CallAfterBranch(finding).signature().operation()), AtStep(finding),
+                     ", and ", RanksPhrase(exit.ranks()), " ended without making that call"));
+  }
+  if (finding.has_site()) {
+    return finding.set_summary(absl::StrCat(RanksPhrase(exit.ranks()), " ", EndPhrase(exit),
+                                            " before its last send had been received"));
+  }
   const bool everywhere = finding.culprits().empty();
   exit.set_exception(exit.exception().substr(0, exit.exception().find(':')));
   if (everywhere) exit.mutable_ranks()->Truncate(1);
@@ -44,13 +55,22 @@ Evidence KilledBy(std::vector<int> signals) {
 
 Rules ExitRules() {
   return {
+      {"send_not_awaited",
+       {&Finding::has_site},
+       {"keep what isend returns, and call its wait() before the rank destroys the group or "
+        "exits."},
+       Retry::kMayHelp},
       {"out_of_memory",
        {OutOfMemory},
        {"use a smaller batch, or cap the size of the largest samples."}},
       {"exception_on_every_rank",
        {Raised, [](const Finding& finding) { return finding.culprits().empty(); }},
-       {"mend this error. It is the same on every rank, so no rank is to blame."}},
-      {"exception", {Raised}, {"mend this error. The other ranks' errors only follow from it."}},
+       {"mend this error. It is the same on every rank, so no rank is to blame."},
+       Retry::kUnknown},
+      {"exception",
+       {Raised},
+       {"mend this error. The other ranks' errors only follow from it."},
+       Retry::kUnknown},
       {"early_exit",
        {KilledBy({0})},
        {"every rank must make the same calls before it leaves. Agree on an early stop first:",
@@ -76,7 +96,8 @@ const WordingRegistration kExitWording({
     .kinds = {Finding::RANK_EXITED},
     .has_facts = [](const Finding& finding) { return !finding.exits().empty(); },
     .describe = DescribeExit,
-    .rules = ExitRules(),
+    .rules = RankTestRules() + When(KilledBy({0}), When(Not(Raised), TrainerFlagRules())) +
+             ExitRules(),
 });
 
 }  // namespace

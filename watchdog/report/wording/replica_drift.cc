@@ -133,7 +133,7 @@ Rules DriftRules() {
        {"build the model from one seed on every rank, or broadcast its weights, and set none of\n"
         "them afterwards on one rank. Only DistributedDataParallel copies them by default, as it\n"
         "wraps the model."}},
-      {"suspect_hardware", {OneRankAgainstTheRest}, {}, SuspectHardware},
+      {"suspect_hardware", {OneRankAgainstTheRest}, {}, Retry::kAsFound, SuspectHardware},
       {"drift_unexplained",
        {},
        {"look for code that changes weights or gradients by a rank's own data or random numbers,\n"

@@ -28,10 +28,14 @@ inline Paragraph Code(std::string text) { return {std::move(text), true}; }
 // Something that a finding may show.
 using Evidence = std::function<bool(const proto::Finding&)>;
 
+// What a cause says of a retry, beyond what the kind of finding does.
+enum class Retry { kAsFound, kMayHelp, kFails, kUnknown };
+
 struct Rule {
   std::string_view cause;          // As report.json has it.
   std::vector<Evidence> evidence;  // All of it must hold.
   Advice advice;
+  Retry retry = Retry::kAsFound;
   Advice (*compose)(const proto::Finding&) = nullptr;  // For advice that quotes the finding.
 };
 
@@ -61,9 +65,14 @@ Evidence CameThrough(std::string_view package);
 Evidence WaitsIn(proto::Operation operation);
 
 // Rules that several kinds share.
-Rules OutOfStepRules();  // For ranks that have come to different calls.
-Rules CycleRules();      // For ranks that wait for each other.
-Rules OwnCodeRules();    // For ranks that are in code of their own, and in no call.
+Rules OutOfStepRules();    // For ranks that have come to different calls.
+Rules RankTestRules();     // For a call that only some ranks can make.
+Rules ContextRules();      // For a call that is made beside the training loop.
+Rules TrainerFlagRules();  // For a rank that alone told its trainer to stop or save.
+Rules LoopRules();         // For a rank that has left a loop before its peers.
+Rules BranchRules();       // For a call that a test has kept from some ranks.
+Rules CycleRules();        // For ranks that wait for each other.
+Rules OwnCodeRules();      // For ranks that are in code of their own, and in no call.
 
 }  // namespace rankwatch
 

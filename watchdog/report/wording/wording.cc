@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "watchdog/report/wording/notes.h"
+#include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
 #include "watchdog/wire/kinds.h"
 
@@ -28,6 +29,9 @@ bool Advise(const Rules& rules, Finding& finding) {
   });
   if (rule == rules.end()) return false;
   finding.set_cause(rule->cause);
+  if (rule->retry == Retry::kMayHelp || rule->retry == Retry::kFails)
+    finding.set_retry_can_help(rule->retry == Retry::kMayHelp);
+  finding.set_retry_unknown(rule->retry == Retry::kUnknown);
   finding.clear_advice();
   finding.clear_advice_paragraphs();
   for (const Paragraph& paragraph :
@@ -64,10 +68,12 @@ void ExplainBlame(Finding& finding) {
   }
 }
 
-std::string UpdateSentence(const proto::Update& update) {
-  return absl::StrCat(
-      "The weights were last updated at step ", update.step(),
-      update.checked() ? "." : ", unchecked, so they may include this call's result.");
+std::string UpdateSentence(const proto::Update& update, const Finding& finding) {
+  const bool after_slip = finding.has_slip() && update.step() >= finding.step();
+  return absl::StrCat("The weights were last updated at step ", update.step(),
+                      !update.checked() ? ", unchecked, so they may include this call's result."
+                      : after_slip      ? ", which may be after the calls began to pair wrongly."
+                                        : ".");
 }
 
 }  // namespace
@@ -90,6 +96,7 @@ void Explain(proto::Report& report) {
     if (wording->has_facts && !wording->has_facts(finding)) continue;
     finding.clear_explanation();
     ExplainNotes(finding);
+    ExplainPaths(finding);
     const bool dumps = report.from_dumps();
     (dumps && wording->describe_dumps != nullptr ? wording->describe_dumps
                                                  : wording->describe)(finding);
@@ -106,7 +113,7 @@ void Explain(proto::Report& report) {
     const bool first_error =
         &finding == &report.findings(0) && finding.severity() == Finding::ERROR;
     if (first_error && IsMismatch(finding) && report.has_last_update() && report.stopped()) {
-      finding.add_explanation(UpdateSentence(report.last_update()));
+      finding.add_explanation(UpdateSentence(report.last_update(), finding));
     }
   }
 }

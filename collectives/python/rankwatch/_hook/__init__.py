@@ -32,6 +32,7 @@ def install() -> None:
         loading,
         recorder,
         replicas,
+        sites,
         training,
     )
 
@@ -45,6 +46,7 @@ def install() -> None:
     gate.install()
     loading.install()
     exits.install()
-    # A rank may fail before it has joined anything.
-    if "RANK" in os.environ:
-        recorder.open_session()
+    sites.install()
+    # A rank may fail or hang before it has joined anything.
+    if "RANK" in os.environ and recorder.open_session():
+        recorder.record_mark(recorder.Mark.PROGRESS)

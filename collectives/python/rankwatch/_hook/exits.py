@@ -10,8 +10,9 @@ import traceback
 from types import CodeType
 from typing import Any
 
-from rankwatch._hook import _native, recorder, routes, source
+from rankwatch._hook import _native, recorder, sites
 from rankwatch._hook.guard import guarded, never_compiled, stands_for
+from rankwatch._hook.spots import Owner, Spot
 
 # Gloo's errors are plain RuntimeErrors.
 BACKEND_CLASSES = ("DistBackendError", "DistNetworkError", "DistStoreError")
@@ -30,12 +31,12 @@ def from_backend(error: BaseException) -> bool:
 
 def site_of(error: BaseException) -> int:
     """The user's innermost line in the traceback."""
-    spots = [routes.Spot(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)][::-1]
-    spots = [spot for spot in spots if spot.owner is not routes.Owner.PLUMBING] or spots
-    shown = next((spot for spot in spots if spot.owner is routes.Owner.USER), spots[0] if spots else None)
+    spots = [Spot(frame.f_code, line) for frame, line in traceback.walk_tb(error.__traceback__)][::-1]
+    spots = [spot for spot in spots if spot.owner is not Owner.PLUMBING] or spots
+    shown = next((spot for spot in spots if spot.owner is Owner.USER), spots[0] if spots else None)
     if shown is None:
         return 0
-    return shown.define(spots[0] if spots[0] is not shown else None, source.rank_test(shown.code, shown.line))
+    return sites.of_line(shown, spots[0] if spots[0] is not shown else None)
 
 
 def _record(error: BaseException, uncaught: bool) -> None:

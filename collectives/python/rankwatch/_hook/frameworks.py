@@ -6,7 +6,7 @@ from types import FrameType
 from typing import Any, Sequence
 
 from rankwatch._hook import modules, peek
-from rankwatch._hook.readers import Lookup, Reader
+from rankwatch._hook.readers import Holds, Lookup, Reader
 from rankwatch._hook.recorder import Keys, Origin
 
 
@@ -29,7 +29,18 @@ def _read_fsdp(frames: Sequence[FrameType]) -> Keys:
     return Keys(f"FSDP {name if type(name) is str and name else 'root'}")
 
 
-_fsdp = Reader(_read_fsdp, [Lookup(0, ("self", "_module_fqn"), False)])
+_fsdp_name = Lookup(0, ("self", "_module_fqn"), Holds.TEXT)
+_fsdp = Reader(_read_fsdp, [_fsdp_name])
+
+
+def _read_fsdp_gradients(frames: Sequence[FrameType]) -> Keys:
+    """Only the parameters that have gradients are packed."""
+    packed = _local(frames[0], "fsdp_params_with_grad")
+    names = (_reach(each, "_param_fqn") for each in (packed if type(packed) is list else ()))
+    return _read_fsdp(frames)._replace(keys=tuple(name for name in names if type(name) is str))
+
+
+_fsdp_gradients = Reader(_read_fsdp_gradients, [_fsdp_name, Lookup(0, ("fsdp_params_with_grad",), Holds.OBJECTS)])
 
 
 def _flat_fsdp(variable: str) -> Reader:
@@ -37,7 +48,7 @@ def _flat_fsdp(variable: str) -> Reader:
         names = _reach(_local(frames[0], variable), "flat_param", "_fqns")
         return Keys(f"FSDP {names[0]}" if type(names) is tuple and names else "FSDP")
 
-    return Reader(read, [Lookup(0, (variable, "flat_param", "_fqns"), True)])
+    return Reader(read, [Lookup(0, (variable, "flat_param", "_fqns"), Holds.KEYS)])
 
 
 def _lightning(frames: Sequence[FrameType]) -> Keys | None:
@@ -81,9 +92,11 @@ _READERS: dict[tuple[str, str], Reader] = {
     ("torch/nn/modules/_functions.py", "forward"): _fixed("SyncBatchNorm"),
     ("torch/nn/modules/_functions.py", "backward"): _fixed("SyncBatchNorm gradients"),
     ("/_fsdp_param_group.py", "unshard"): _fsdp,
-    ("/_fsdp_param_group.py", "post_backward"): _fsdp,
+    ("/_fsdp_param_group.py", "post_backward"): _fsdp_gradients,
     ("torch/distributed/fsdp/_flat_param.py", "_all_gather_flat_param"): _flat_fsdp("self"),
     ("torch/distributed/fsdp/_runtime_utils.py", "_post_backward_hook"): _flat_fsdp("handle"),
+    ("torch/distributed/tensor/_redistribute.py", "redistribute_local_tensor"): _fixed("DTensor"),
+    ("deepspeed/runtime/zero/partitioned_param_coordinator.py", "fetch_sub_module"): _fixed("ZeRO-3 weights"),
     ("/logger_connector/result.py", "update"): Reader(_lightning),
     ("/logger_connector/result.py", "compute"): Reader(_lightning),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import threading
 from types import FrameType
 from typing import Callable, NamedTuple, Sequence
@@ -11,12 +12,18 @@ from rankwatch._hook.key_sources import MAX_KEYS, KeySource, dotted_name
 from rankwatch._hook.recorder import Keys, Origin
 
 
+class Holds(enum.IntEnum):
+    TEXT = 0
+    KEYS = 1  # A container of them.
+    OBJECTS = 2  # A list, whose items last as long as the model.
+
+
 class Lookup(NamedTuple):
     """A variable of the frame at `depth`, then attributes of it."""
 
     depth: int
     path: tuple[str, ...]
-    container: bool  # Of keys. Otherwise it is a string.
+    holds: Holds
 
 
 class Reader(NamedTuple):
@@ -49,7 +56,9 @@ class LoopReader:
     def lookups(self) -> list[Lookup] | None:
         """None if turns have to be counted or keys remembered."""
         path, key = dotted_name(self.source.container), self.source.key
-        return [Lookup(self.depth, (key,), False), Lookup(self.container_depth, path, True)] if path and key else None
+        if not path or not key:
+            return None
+        return [Lookup(self.depth, (key,), Holds.TEXT), Lookup(self.container_depth, path, Holds.KEYS)]
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
         variables = outer = peek.variables(frames[self.depth], self.names)
@@ -92,7 +101,7 @@ class PackReader:
 
     def lookups(self) -> list[Lookup] | None:
         path = dotted_name(self.source.container)
-        return [Lookup(self.depth, path, True)] if path else None
+        return [Lookup(self.depth, path, Holds.KEYS)] if path else None
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
         keys = self.source.keys(peek.variables(frames[self.depth], self.names))

@@ -115,8 +115,8 @@ def _define_fields(kind: int, fields: tuple[str, ...]) -> int:
 os.register_at_fork(after_in_child=_define_fields.cache_clear)
 
 
-def define_site(file: str, line: int, function: str, via: str, rank_test: str) -> int:
-    return _define_fields(_SOURCE_SITE, (file, str(line), function, via, rank_test))
+def define_site(file: str, line: int, function: str, via: str, rank_test: str, path: str = "") -> int:
+    return _define_fields(_SOURCE_SITE, (file, str(line), function, via, rank_test, path))
 
 
 def identify(*parts: object) -> int:

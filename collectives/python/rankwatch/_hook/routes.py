@@ -2,77 +2,21 @@
 
 from __future__ import annotations
 
-import enum
 import itertools
 import linecache
 import os
-import sysconfig
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, Callable, NamedTuple, Sequence
 
-import torch
-
-from rankwatch._hook import frameworks, inference, peek, recorder, source, unawaited
+from rankwatch._hook import frameworks, inference, peek, recorder, sites, unawaited
 from rankwatch._hook.readers import Lookup, Reader
 from rankwatch._hook.recorder import DefinedKeys, Keys, Origin
+from rankwatch._hook.spots import Owner, Spot
 
 KEYS = os.environ.get("RANKWATCH_INFER_KEYS", "on")
 # What an inferred key may prove, at most. A higher origin proves less.
 _STRONGEST = Origin.DESCRIPTIVE if KEYS == "off" else Origin.ADVISORY if KEYS == "warn" else Origin.INFERRED
 _STRONGEST_UNREDUCED = max(_STRONGEST, Origin.HINT)
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_TORCH = os.path.dirname(torch.__file__) + os.sep
-_STANDARD_LIBRARY = sysconfig.get_paths()["stdlib"] + os.sep
-# The files of torch that only carry a call from its caller to the dispatcher.
-_PLUMBING = ("distributed/distributed_c10d.py", "distributed/c10d_logger.py", "distributed/nn/functional.py")
-_PLUMBING_TOO = (
-    "distributed/_functional_collectives",
-    "_ops.py",
-    "_dynamo/",
-    "_compile.py",
-    "overrides.py",
-    "utils/_contextlib",
-    "utils/_device.py",
-)
-
-
-class Owner(enum.Enum):
-    PLUMBING = enum.auto()
-    RANKWATCH = enum.auto()
-    TORCH = enum.auto()
-    LIBRARY = enum.auto()
-    USER = enum.auto()
-
-
-class Spot:
-    """One instruction in one function."""
-
-    def __init__(self, code: CodeType, line: int | None) -> None:
-        self.code = code
-        self.line = line or 0
-        path = self.code.co_filename
-        self.short_path = path.rpartition("-packages/")[2]
-        if path.startswith(_PACKAGE):
-            self.owner = Owner.PLUMBING if "_hook" in path[len(_PACKAGE) :] else Owner.RANKWATCH
-        elif path.startswith(_TORCH):
-            self.short_path = "torch/" + path[len(_TORCH) :]
-            self.owner = Owner.PLUMBING if path.startswith(_PLUMBING + _PLUMBING_TOO, len(_TORCH)) else Owner.TORCH
-        elif self.short_path != path:
-            self.owner = Owner.LIBRARY
-        elif path.startswith((_STANDARD_LIBRARY, "<frozen", "<eval_with_key")) or "/torchinductor_" in path:
-            self.owner = Owner.TORCH
-        else:
-            self.owner = Owner.USER
-
-    def define(self, via: Spot | None, rank_test: str) -> int:
-        path = self.code.co_filename
-        return recorder.define_site(
-            path if path.startswith("<") else os.path.abspath(path),
-            self.line,
-            self.code.co_name,
-            f"{via.short_path}:{via.line} in {via.code.co_name}" if via else "",
-            rank_test,
-        )
 
 
 class Plan(NamedTuple):
@@ -80,7 +24,7 @@ class Plan(NamedTuple):
 
     number: int
     site: int
-    has_user_frame: bool
+    lacks_callers: bool  # Its frames end before the user's few, as those of one of autograd's threads do.
     mentions_gradients: bool
     scopes: list[Any] | None  # For each frame that has variables to read: its depth, its kind and its lookups.
     read_keys: Callable[[Sequence[FrameType], bool], DefinedKeys]
@@ -89,10 +33,6 @@ class Plan(NamedTuple):
 
 
 _numbers = itertools.count()
-
-
-def is_users(code: CodeType) -> bool:
-    return Spot(code, 0).owner is Owner.USER
 
 
 def plan_route(frames: Sequence[FrameType]) -> Plan:
@@ -114,20 +54,10 @@ def plan_route(frames: Sequence[FrameType]) -> Plan:
     )
     by_user = callers and callers[0].owner is Owner.USER
     async_call = unawaited.study([(each.code, each.line) for each in callers], mentions_gradients) if by_user else None
-    has_user_frame = any(spot.owner is Owner.USER for spot in spots)
+    lacks_callers = not frames or (frames[-1].f_back is None and not sites.started_backward(spots))
     scopes = None if reader.lookups is None else _scopes(reader.lookups, spots)
-    return Plan(next(_numbers), _site(spots), has_user_frame, mentions_gradients, scopes, read_keys, async_call, spots)
-
-
-def _site(spots: Sequence[Spot]) -> int:
-    users = [spot for spot in spots if spot.owner is Owner.USER]
-    below = spots[: spots.index(users[0])] if users else spots
-    libraries = [spot for spot in below if spot.owner is Owner.LIBRARY]
-    known = [spot for spot in below if frameworks.label_reader(spot.short_path, spot.code.co_name)]
-    shown = next(iter(users or libraries or spots), None)
-    via = next((spot for spot in (*known, *libraries) if spot is not shown), None)
-    tests = (source.rank_test(spot.code, spot.line) for spot in users)
-    return 0 if shown is None else shown.define(via, next(filter(None, tests), ""))
+    site = sites.of_call(spots)
+    return Plan(next(_numbers), site, lacks_callers, mentions_gradients, scopes, read_keys, async_call, spots)
 
 
 def _choose_reader(spots: Sequence[Spot]) -> Reader | None:
@@ -156,6 +86,6 @@ def _scopes(lookups: Sequence[Lookup], spots: Sequence[Spot]) -> list[Any] | Non
         if not peek.may_read_variables(code):
             return None
         own = [each for each in lookups if each.depth == depth]
-        reads = [(each.path, peek.may_be_global(code, each.path[0]), each.container) for each in own]
+        reads = [(each.path, peek.may_be_global(code, each.path[0]), each.holds) for each in own]
         scopes.append((depth, peek.is_function(code), reads))
     return scopes

@@ -5,14 +5,11 @@ from __future__ import annotations
 import ast
 import functools
 import linecache
-import re
 import warnings
 from types import CodeType
 
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-RANK_WORDS = re.compile(
-    r"rank(?![a-z])|is_(local_)?(main|master)|is_global_zero|process_index|process_zero", re.IGNORECASE
-)
+MAX_LINE = 200
 
 
 @functools.lru_cache(maxsize=32)
@@ -52,14 +49,41 @@ def calls_at(code: CodeType, line: int) -> list[list[ast.AST]]:
     return [path for path in found if getattr(path[0], "name", unnamed.get(type(path[0]))) == code.co_name]
 
 
-def rank_test(code: CodeType, line: int) -> str:
-    """The `if` on the rank that the line is under, as it is written; or nothing."""
-    for path in calls_at(code, line)[:1]:
-        for node, child in reversed(list(zip(path, path[1:]))):
-            if not isinstance(node, ast.If) or child is node.test:
-                continue
-            words = [getattr(part, "id", "") + getattr(part, "attr", "") for part in ast.walk(node.test)]
-            if any(map(RANK_WORDS.search, words)):
-                text = linecache.getline(code.co_filename, node.lineno).strip()
-                return text if child in node.body else f"{text} ... else:"
-    return ""
+def statements_at(file: str, function: str, line: int) -> list[ast.AST]:
+    """The statements around the line, from its function or module inwards. As for `calls_at`, there may be none."""
+    path = [each for each in [_tree(file)] if each is not None]
+    while path:
+        inner = (each for each in ast.iter_child_nodes(path[-1]) if isinstance(each, (ast.stmt, ast.ExceptHandler)))
+        child = next((each for each in inner if _covers(each, line)), None)
+        if child is None:
+            break
+        path = [child] if isinstance(child, FUNCTIONS) else [*path, child]
+    return path if path and getattr(path[0], "name", "<module>") == function else []
+
+
+def returned_by(file: str, function: str) -> list[ast.expr]:
+    """What the file's one function of that name returns."""
+    named = _functions(file).get(function, [])
+    returns = (each for each in ast.walk(named[0]) if isinstance(each, ast.Return)) if len(named) == 1 else ()
+    return [each.value for each in returns if each.value is not None]
+
+
+def definitions(code: CodeType) -> list[ast.FunctionDef]:
+    """The function's own, if its source is at hand."""
+    named = _functions(code.co_filename).get(code.co_name, [])
+    firsts = (each.decorator_list[0].lineno if each.decorator_list else each.lineno for each in named)
+    return [each for each, first in zip(named, firsts) if first == code.co_firstlineno]
+
+
+@functools.lru_cache(maxsize=32)
+def _functions(file: str) -> dict[str, list[ast.FunctionDef]]:
+    found: dict[str, list[ast.FunctionDef]] = {}
+    for node in ast.walk(_tree(file) or ast.Pass()):
+        if isinstance(node, ast.FunctionDef):
+            found.setdefault(node.name, []).append(node)
+    return found
+
+
+def line_text(file: str, line: int) -> str:
+    text = linecache.getline(file, line).strip().replace("\t", " ")
+    return text if len(text) <= MAX_LINE else f"{text[:MAX_LINE]} ..."

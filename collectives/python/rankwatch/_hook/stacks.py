@@ -10,11 +10,17 @@ import signal
 import sys
 import threading
 import traceback
+from types import FrameType
 from typing import Any
 
-from rankwatch._hook import callbacks, recorder
+from rankwatch._hook import callbacks, peek, recorder
 
 MAX_FRAMES = 128
+# Functions that poll for a lock file, by their file's ending and their name, and the attributes that lead to its path.
+_LOCK_POLLERS = {
+    ("torch/utils/file_baton.py", "wait"): ("lock_file_path",),
+    ("filelock/_api.py", "acquire"): ("_context", "lock_file"),
+}
 
 _answering_in: list[int] = []  # A forked child has no such thread.
 autograd_threads: dict[int, int] = {}  # The kernel's ids of threads that `threading` does not know.
@@ -48,7 +54,7 @@ def _answer() -> None:
 
 
 def _threads() -> list[dict[str, Any]]:
-    """In the form of `py-spy dump --json`."""
+    """In the form of `py-spy dump --json`, with "lock_file" added."""
     known = {thread.ident: thread for thread in threading.enumerate()}
     found = []
     for ident, innermost in sys._current_frames().items():
@@ -62,6 +68,18 @@ def _threads() -> list[dict[str, Any]]:
         # Before Python 3.12, a forked child's main thread keeps its parent's id.
         tid = os.getpid() if thread is threading.main_thread() else getattr(thread, "native_id", None)
         tid = tid or autograd_threads.get(ident, 0)
-        found.append({"os_thread_id": tid, "thread_name": thread.name if thread else "", "frames": frames})
+        name = thread.name if thread else ""
+        found.append({"os_thread_id": tid, "thread_name": name, "frames": frames, "lock_file": _lock_file(innermost)})
     waiting = [{"thread_name": "callback", "frames": [place]} for place in callbacks.pending()[:1]]
     return found + waiting
+
+
+def _lock_file(innermost: FrameType) -> str | None:
+    for frame, _ in itertools.islice(traceback.walk_stack(innermost), 4):
+        for (ending, function), attributes in _LOCK_POLLERS.items():
+            if frame.f_code.co_name == function and frame.f_code.co_filename.endswith(ending):
+                value = peek.variables(frame, ["self"]).get("self")
+                for name in attributes:
+                    value = peek.attribute(value, name)
+                return value if type(value) is str else None
+    return None

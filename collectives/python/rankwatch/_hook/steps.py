@@ -11,11 +11,25 @@ from typing import Any, Iterator
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from rankwatch._hook import _native, calls, gate, groups, inputs, modules, peek, recorder, replicas, unawaited
+from rankwatch._hook import (
+    _native,
+    calls,
+    gate,
+    groups,
+    inputs,
+    module_calls,
+    modules,
+    peek,
+    recorder,
+    replicas,
+    trainer_flags,
+    unawaited,
+)
 from rankwatch._hook.guard import capturing, guarded, in_backward, never_compiled
 from rankwatch._hook.recorder import NoteKind
 
 MAX_MODELS = 16
+MAX_SITES = 64
 
 
 @dataclass
@@ -27,6 +41,12 @@ class Model:
     forwards: int = 0  # Since the last backward pass.
     usual_forwards: int = 0
     output_keys: dict[str, None] = field(default_factory=dict)
+    sites: dict[str, int] = field(default_factory=dict)  # By parameter.
+
+    def site_under_test(self, parameter: str) -> int:
+        if parameter not in self.sites and len(self.sites) < MAX_SITES:
+            self.sites[parameter] = module_calls.site_under_test(self.module(), parameter)
+        return self.sites.get(parameter, 0)
 
 
 class _Inside(threading.local):
@@ -72,13 +92,17 @@ class Steps:
     def after_backward(self) -> None:
         replicas.current.after_backward(calls.training.buckets)
         unused: list[str] = []
+        site = 0
         for model in self.used.values():
             if model.forwards:
                 model.usual_forwards = model.usual_forwards or model.forwards
                 model.forwards = 0
-                unused += _native.without_gradient(model.owners)
+                names = _native.without_gradient(model.owners)
+                if names and not unused:
+                    site = model.site_under_test(names[0])
+                unused += names
         if unused:
-            recorder.record_note(NoteKind.UNUSED_PARAMETERS, *_first_few(unused))
+            recorder.record_note(NoteKind.UNUSED_PARAMETERS, *_first_few(unused), site=site)
         self.after_wait()
 
     def before_closure(self, optimizer: Any) -> None:
@@ -143,6 +167,7 @@ class Steps:
                 return None
             if len(self.models) >= MAX_MODELS:
                 self.used.pop(id(self.models.pop(next(iter(self.models))).module()), None)
+            trainer_flags.watch()
             inner = modules.walk(module)
             calls.training.uses_ddp |= any(peek.is_a(each, DistributedDataParallel) for _, each in inner)
             owners = [(name, weakref.ref(each)) for name, each in inner if each._parameters]
