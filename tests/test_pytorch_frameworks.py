@@ -38,7 +38,7 @@ def test_lightning_key_that_one_rank_logs(shell, python, when):
     assert (finding["kind"], finding["missing_keys"]) == ("KEY_MISMATCH", ["hard_examples"]), result.text
     assert 1 in finding["culprits"]
     assert "self.log(" in finding["advice"]
-    assert line_of(JOB, "hard_examples" if when == "step" else "trainer.fit(") in result.text
+    assert line_of(JOB, 'log("hard_examples"' if when == "step" else "trainer.fit(") in result.text
 
 
 def test_fix_for_a_lightning_key_works(shell, python):

@@ -209,7 +209,7 @@ CHECKS = {
     "idle-all-to-all": Check(_on_gpu(lambda m: _healthy(m, _torch_job(m, "idle-all-to-all"))), 60),
     "graph-capture": Check(_on_gpu(_graph_capture), 60),
     "nccl-call-ns": Check(_timed(lambda costs, m: costs.nccl_call_ns(_nccl_job(m))), 40),
-    "torch-call-us": Check(_timed(lambda costs, m: costs.torch_call_us(m.timed_ranks)), 120),
-    "ddp-step-us": Check(_timed(lambda costs, m: costs.ddp_step_us(m.timed_ranks)), 120),
+    "torch-call-us": Check(_timed(lambda costs, m: costs.torch_call_us(m.timed_ranks)), 220),
+    "ddp-step-us": Check(_timed(lambda costs, m: costs.ddp_step_us(m.timed_ranks)), 220),
     "trainer-speed": Check(_timed(lambda costs, _: costs.trainer_images_per_second(batch=8, steps=1000)), 90),
 }

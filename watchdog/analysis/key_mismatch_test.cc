@@ -21,6 +21,18 @@ TEST(KeyMismatch, BlamesTheRankThatLeftItsOwnPattern) {
   EXPECT_EQ(job.Verified(), 5);
 }
 
+TEST(KeyMismatch, KeyThatWasPassedOverIsMissingThoughTheNextTurnHasIt) {
+  const Keys keys = {"box", "cls"};
+  FakeJob job(2);
+  job.All().With(proto::Call::INFERRED).ReduceEach(keys);
+  job.Rank(1)
+      .With(proto::Call::INFERRED)
+      .Call(Sig(proto::ALL_REDUCE), {"cls"}, keys)
+      .ReduceEach(keys);
+  job.Rank(0).With(proto::Call::INFERRED).ReduceEach(keys).ReduceEach(keys);
+  EXPECT_THAT(job.Findings(), OneFinding(kKeyError, Blames(1), MissesKeys("box")));
+}
+
 TEST(KeyMismatch, TieWithNoHistoryBlamesBoth) {
   FakeJob job(2);
   job.Rank(0).ReduceEach({"cls", "total"});

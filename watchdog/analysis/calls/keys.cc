@@ -144,10 +144,13 @@ void DropPassedKeys(std::span<const Side> sides, const Positions& before, const 
   const auto end = place(ahead).first == step ? place(ahead).second : std::ssize(lists[ahead]);
   if (first >= end) return;
   Keys passed(lists[ahead].begin() + first, lists[ahead].begin() + end);
+  // An inferred list is in the loop's order, so a later call with a key that was passed is of the
+  // next turn. Only a list that the program gave may be gone through in another order.
+  const bool any_order = sides[ahead].call->key_origin() == Call::EXPLICIT;
   for (const Positions* positions : {&before, &after}) {
     for (const auto& position : *positions) {
       const Call* call = position->CallOf(rank);
-      const bool counts = positions == &after || position == before.back();
+      const bool counts = positions == &after ? any_order : position == before.back();
       if (call != nullptr && counts && call->step() == step) {
         std::erase(passed, definitions.key(call->key()));
       }
