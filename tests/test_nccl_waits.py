@@ -73,7 +73,7 @@ def test_absent_rank_is_shown_with_its_stack_and_no_ptrace(shell, program, word,
     # LeakSanitizer needs ptrace.
     result = shell.run(program("no_ptrace"), *command, RELEASE="never", LSAN_OPTIONS="detect_leaks=0")
     result.error("STALL", [1])
-    assert f" in {function}" in result.text.partition(f"rank 1, {activity}:")[2], result.text
+    assert f" in {function}" in result.text.partition(f"rank 1, {activity}")[2], result.text
     assert shell.processes() == []
 
 
@@ -153,4 +153,4 @@ def test_ras_is_asked_when_its_listener_is_a_rank_of_another_agent(shell, progra
 def test_first_rank_with_nan_is_named_and_repeats_are_counted(shell, program):
     result = shell.watch(program("scripted"), "all_reduce many:3", "all_reduce nan many:3")
     assert result.warning("NON_FINITE", [1])["occurrences"] == "3"
-    assert result.stderr.count("[NON_FINITE]") == 1
+    assert result.stderr.count("\nwarning: ") == 1

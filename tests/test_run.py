@@ -85,7 +85,7 @@ def test_stop_on_none_only_observes(shell, program):
     (shell.folder / "go").touch()
     result = job.finish()
     assert (result.status, result.report["findings"][0]["severity"]) == (0, "ERROR")
-    assert result.stderr.count("REDUCE_OP_MISMATCH") == 1
+    assert result.stderr.count("\nerror: ") == result.stderr.count("rankwatch: error: rank 1 reduces with max") == 1
 
 
 def test_stop_on_list_lets_other_kinds_pass(shell, program):

@@ -197,11 +197,10 @@ def restored_generator(rank):
 
 def used_before_wait(rank):
     total = torch.ones(1)
-    work = dist.all_reduce(total, async_op=True)  # early use
-    if FIXED:
-        work.wait()
+    work = dist.all_reduce(total, async_op=not FIXED)  # early use
     print(total.item())
-    work.wait()
+    if work is not None:
+        work.wait()
 
 
 def returned_before_wait(rank):

@@ -30,7 +30,8 @@ TEST(KeyMismatch, KeyThatWasPassedOverIsMissingThoughTheNextTurnHasIt) {
       .Call(Sig(proto::ALL_REDUCE), {"cls"}, keys)
       .ReduceEach(keys);
   job.Rank(0).With(proto::Call::INFERRED).ReduceEach(keys).ReduceEach(keys);
-  EXPECT_THAT(job.Findings(), OneFinding(kKeyError, Blames(1), MissesKeys("box")));
+  // One turn, with no step after it, does not show which key follows the last.
+  EXPECT_THAT(job.Findings(), OneFinding(kKeyError, Blames(0, 1), MissesKeys("box")));
 }
 
 TEST(KeyMismatch, TieWithNoHistoryBlamesBoth) {

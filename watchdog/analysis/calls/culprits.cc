@@ -38,8 +38,9 @@ size_t Familiarity(const proto::Call& call, int rank, const Positions& history) 
            Repeats(calls[then - 1 - run], calls[calls.size() - 1 - run])) {
       ++run;
     }
-    const bool same_place = OpensStep(then > 0 ? calls[then - 1] : nullptr, *calls[then]) ==
-                            OpensStep(calls.back(), call);
+    // A job with no steps seems to open one only with its first call, so that call fits any place.
+    const bool same_place =
+        then == 0 || OpensStep(calls[then - 1], *calls[then]) == OpensStep(calls.back(), call);
     best = std::max(best, 1 + 2 * run + same_place);
   }
   return best;
