@@ -92,3 +92,9 @@ def test_cause_on_nccl(shell, gpu_python, cause):
 @pytest.mark.parametrize("job", [PATHS, ARGUMENTS], ids=lambda job: job.stem)
 def test_every_fix_works(shell, each_backend, job):
     assert shell.watch(each_backend, job, "all_fixed").healthy() > 50
+
+
+def test_cycle_through_a_signals_handler_blames_the_rank_that_had_the_signal(shell, python):
+    result = shell.watch(python, ARGUMENTS, "handler_in_a_cycle")
+    assert result.error("DEADLOCK", [1])["cause"] == "call_in_signal_handler"
+    assert "the handler of a signal" in result.text

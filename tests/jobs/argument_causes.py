@@ -1,5 +1,6 @@
 """Jobs whose ranks disagree at one call, wait for each other or leave, in the form that pairs.py gives."""
 
+import signal
 import sys
 
 import torch
@@ -136,6 +137,16 @@ def communicator_order(rank, fixed):
         rankwatch.step()
         for group in groups[:: -1 if at(rank, step) and not fixed else 1]:
             dist.all_reduce(torch.ones(1), group=group)  # here
+
+
+@job
+def handler_in_a_cycle(rank, fixed):
+    """On a group of its own, so that no two calls disagree."""
+    group = dist.new_group()
+    signal.signal(signal.SIGUSR1, lambda *_: fixed or dist.barrier(group))  # here
+    if at(rank, 2):
+        signal.raise_signal(signal.SIGUSR1)
+    total(torch.ones(1))
 
 
 @job

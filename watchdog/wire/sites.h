@@ -14,6 +14,11 @@ inline bool InLibrary(const proto::Site& frame) {
          absl::StrContains(frame.file(), "/lib/python3");
 }
 
+// Whether such a call comes wherever the rank happens to be, and not at a place in its program.
+inline bool Interrupts(proto::Path::Context context) {
+  return context == proto::Path::SIGNAL_HANDLER || context == proto::Path::COMPILER;
+}
+
 // The call sites that a report prints for the finding.
 inline std::vector<proto::Site*> SitesOf(proto::Finding& finding) {
   std::vector<proto::Site*> sites;

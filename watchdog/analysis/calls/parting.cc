@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "watchdog/wire/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -130,10 +131,6 @@ class Comparison {
   }
 
  private:
-  static bool Interrupts(Path::Context context) {
-    return context == Path::SIGNAL_HANDLER || context == Path::COMPILER;
-  }
-
   int OwnFrames(int side) const {
     return shared_ ? (*shared_)[side] + 1 : paths_[side].frames_size();
   }

@@ -182,6 +182,7 @@ bool LongWaits::CheckCycle(const WaitGraph& graph, absl::Time now) {
                            : NewFinding(Finding::STALL, Finding::WARNING);
   BlameCycle(cycle->edges, finding);
   graph.Show(cycle->edges, finding);
+  BlameInterrupted(job_, finding);
   BlameLoneCallers(job_, finding);
   absl::Duration idle = absl::InfiniteDuration();
   std::set<uint64_t> processes;

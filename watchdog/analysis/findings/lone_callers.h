@@ -10,6 +10,9 @@ namespace rankwatch {
 // its absent members can never pass, makes its callers the culprits.
 void BlameLoneCallers(const JobModel& job, proto::Finding& finding);
 
+// Blames the ranks that wait in a signal's handler or in the compiler, if not all do.
+void BlameInterrupted(const JobModel& job, proto::Finding& finding);
+
 }  // namespace rankwatch
 
 #endif  // WATCHDOG_ANALYSIS_FINDINGS_LONE_CALLERS_H_

@@ -9,6 +9,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "watchdog/report/wording/phrases.h"
+#include "watchdog/wire/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -74,6 +75,15 @@ std::string ContextPhrase(const Path& path) {
   }
 }
 
+// A culprit's wait in a cycle whose call has the context, or null.
+const proto::ShownWait* WaitIn(Path::Context context, const Finding& finding) {
+  if (!Interrupts(context) || finding.basis() != Finding::OWN_PATH) return nullptr;
+  const auto wait = absl::c_find_if(finding.waits(), [&](const proto::ShownWait& each) {
+    return each.call().site().path().context() == context;
+  });
+  return wait == finding.waits().end() ? nullptr : &*wait;
+}
+
 }  // namespace
 
 void ExplainPaths(Finding& finding) {
@@ -84,10 +94,14 @@ void ExplainPaths(Finding& finding) {
                      " apart.\nThe first that differed was #", finding.slip().proven_at(), "."));
   }
   for (int each = Path::SIGNAL_HANDLER; each <= Path::Context_MAX; ++each) {
-    if (const proto::Side* side = SideIn(static_cast<Path::Context>(each), finding)) {
-      finding.add_explanation(absl::StrCat("On ", RanksPhrase(side->ranks()), " the call comes ",
-                                           ContextPhrase(LastCall(*side).site().path()), "."));
-    }
+    const auto explain = [&](const auto& ranks, const proto::ShownCall& call) {
+      finding.add_explanation(absl::StrCat("On ", RanksPhrase(ranks), " the call comes ",
+                                           ContextPhrase(call.site().path()), "."));
+    };
+    const auto context = static_cast<Path::Context>(each);
+    if (const proto::Side* side = SideIn(context, finding)) explain(side->ranks(), LastCall(*side));
+    if (const proto::ShownWait* wait = WaitIn(context, finding))
+      explain(wait->ranks(), wait->call());
   }
   for (const proto::Branch& branch : finding.branches()) {
     finding.add_explanation(BranchSentence(branch));
@@ -150,7 +164,9 @@ const proto::Side* SideIn(Path::Context context, const Finding& finding) {
 }
 
 Evidence OneSideIn(Path::Context context) {
-  return [context](const Finding& finding) { return SideIn(context, finding) != nullptr; };
+  return [context](const Finding& finding) {
+    return SideIn(context, finding) != nullptr || WaitIn(context, finding) != nullptr;
+  };
 }
 
 }  // namespace rankwatch
