@@ -168,6 +168,45 @@ def test_any_prefix(analyze, prefix):
     analyze(hung(12, absent=10), prefix=prefix).error("STALL", [10])
 
 
+def named(shell, pattern):
+    (shell.folder / "dumps").mkdir()
+    for rank, recorder in enumerate(hung()):
+        (shell.folder / "dumps" / pattern.format(rank, (rank + 1) % 4, rank // 2)).write_bytes(recorder.pickled())
+    return shell.run("rankwatch", "analyze", "dumps", "--out=out")
+
+
+@pytest.mark.parametrize(
+    "pattern", ["trace_{0}.host0{1}", "node{1}_trace_{0}", "trace_{0}.gpu-a{2}", "x{1}_rank{0}_y{1}"]
+)
+def test_name_with_another_number(shell, pattern):
+    named(shell, pattern).error("STALL", [2])
+
+
+def test_name_in_which_either_number_could_be_the_rank_is_refused(shell):
+    assert "ambiguous" in named(shell, "trace_{0}.gpu-a{1}").refusal()
+
+
+def test_folders_behind_links_are_searched_once(shell):
+    write(shell.folder / "scratch/dumps", hung())
+    (shell.folder / "job").mkdir()
+    for name, target in [("a", "../scratch/dumps"), ("b", "../scratch/dumps"), ("up", ".."), ("self", ".")]:
+        (shell.folder / "job" / name).symlink_to(target)
+    shell.run("rankwatch", "analyze", "job", "--out=out").error("STALL", [2])
+
+
+def test_dumps_beside_a_trace_are_mentioned(shell):
+    shell.watch("true")
+    write(shell.folder / "out/dumps", hung())
+    assert "4 Flight Recorder dumps, such as" in shell.run("rankwatch", "analyze", "out").stdout
+
+
+def test_with_no_path_the_latest_run_and_the_default_dumps_are_offered(shell):
+    shell.run("rankwatch", "run", "--", "true")
+    write(shell.folder / ".cache/torch", hung(), prefix="comm_lib_trace_rank_")
+    line = shell.run("rankwatch", "analyze", HOME=shell.folder, XDG_CACHE_HOME="").refusal()
+    assert "rankwatch analyze rankwatch-out/" in line and ".cache/torch/comm_lib_trace_rank_*" in line
+
+
 def test_files_as_people_have_them(shell):
     forms = [
         ("{}.gz", lambda recorder: gzip.compress(recorder.pickled())),
@@ -225,7 +264,7 @@ def doubling(levels):
         (lambda: b"\x80\x02X\xff\xff\xff\xff", "cut off"),
         (lambda: b"\x80\x02Nr\xff\xff\xff\x7f.", "damaged"),
         (lambda: b"\x80\x02" + b"N" * (20 << 20), "million values"),
-        (lambda: gzip.compress(b"\x80\x02") + gzip.compress(bytes(1 << 24)) * 1000, "larger than the limit"),
+        (lambda: gzip.compress(b"\x80\x02") + gzip.compress(bytes(1 << 24)) * 1000, "expands past the limit"),
         (lambda: pickle.dumps({"version": "3.0", "entries": []}), "version 3.0"),
         (lambda: Recorder({"0": [0, 2**31 - 1]}).pickled(), "lists of ranks"),
     ],

@@ -54,3 +54,9 @@ def test_state_folder(shell, program):
     finding = (old / "report.txt").read_text().partition("\n\nrankwatch:")[0]
     for command in ("status", "analyze"):
         assert finding in shell.run("rankwatch", command, old).stdout
+
+
+def test_inspection_1(shell):
+    result = shell.run("rankwatch", "analyze", ROOT / "tests/samples/inspection-1.json", "--out=out")
+    result.warning("STALL", [1])
+    assert "train.py:31" in result.text and "train.py:12 in load" in result.text

@@ -89,7 +89,10 @@ def test_page_is_listed_and_its_links_lead_somewhere(page):
 @pytest.mark.parametrize(
     "command",
     [
-        *(f"rankwatch {name}" for name in ("", "run", "attach", "coordinator", "status", "analyze", "doctor", "demo")),
+        *(
+            f"rankwatch {name}"
+            for name in ("", "run", "attach", "coordinator", "status", "inspect", "analyze", "doctor", "demo")
+        ),
         "rankwatch-train",
         *(f"./dev {name}" for name in ("", *DEV_COMMANDS)),
     ],

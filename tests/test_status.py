@@ -62,6 +62,12 @@ def test_folder_of_an_ended_job_shows_its_report(shell, program):
     assert status(shell, "out").stdout == "The job has ended.\n\n" + result.text
 
 
+def test_lists_this_machines_runs_with_no_daemon(shell, program):
+    shell.start_watching(program("scripted"), "pause", "pause").wait_for("watching 2 of 2")
+    [row] = [line for line in status(shell).stdout.splitlines() if line.startswith(f"{shell.folder.resolve()}/out ")]
+    assert "2 of 2" in row
+
+
 def test_missing_daemon_is_refused(shell, coordinator):
     coordinator.process.terminate()
     coordinator.finish()

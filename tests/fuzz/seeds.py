@@ -4,6 +4,7 @@ import struct
 import sys
 from pathlib import Path
 
+from tools.dev import job_logs
 from tools.dev.nccl_dumps import Recorder, world
 
 NEXT_RANK = b"NEXT RANK"
@@ -39,6 +40,13 @@ SEEDS = {
     "wrapped.pickle": NEXT_RANK.join(recorder.pickled(ring=2) for recorder in pipeline()),
     "gloo.json": NEXT_RANK.join(recorder.json().replace(b"nccl:", b"gloo:") for recorder in mismatch()),
     "entries.journal": journal(),
+    "hung.log": (job_logs.timeout(1, seat=("3", 0)) + job_logs.hung()).encode(),
+    "raised.log": (
+        job_logs.traceback("KeyError: 5")
+        + job_logs.failed(0, 1)
+        + job_logs.traceback("OSError", 1)
+        + job_logs.torchrun(2, {1: 1})
+    ).encode(),
 }
 
 for name, content in SEEDS.items():

@@ -74,7 +74,7 @@ TEST(Golden, EveryKindAndRuleHasOneAndIsInTheManual) {
   std::vector<std::string> names;
   for (const KindTraits& traits : kKinds) names.push_back(proto::Finding::Kind_Name(traits.kind));
   for (const Wording& wording : Wordings()) {
-    for (const Rule& rule : wording.rules + wording.dump_rules) names.emplace_back(rule.cause);
+    for (const Rule& rule : wording.rules) names.emplace_back(rule.cause);
   }
   const std::string manual =
       ReadFile("docs/findings.md").value() + ReadFile("docs/causes.md").value();

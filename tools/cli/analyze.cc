@@ -1,6 +1,9 @@
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <new>
 #include <string>
@@ -12,9 +15,7 @@
 #include "tools/cli/commands.h"
 #include "watchdog/base/files.h"
 #include "watchdog/base/host.h"
-#include "watchdog/postmortem/dump_report.h"
-#include "watchdog/postmortem/inputs.h"
-#include "watchdog/postmortem/replay.h"
+#include "watchdog/postmortem/file_report.h"
 #include "watchdog/report/files.h"
 #include "watchdog/report/layout/console.h"
 #include "watchdog/report/layout/markdown.h"
@@ -43,13 +44,12 @@ absl::StatusOr<proto::Report> MakeReport(const Options& options, Timeline* timel
     next = absl::Now() + kProgressInterval;
     Say(absl::StrCat(work, ": ", 100 * done / total, "%"));
   };
-  const absl::StatusOr<Inputs> inputs = Inputs::Find(options.paths);
-  if (!inputs.ok()) return inputs.status();
-  // Traces hold all that dumps do.
-  if (!inputs->traces.empty()) return Replay(inputs->traces, timeline, progress);
-  absl::StatusOr<DumpFiles> files = DumpFiles::Read(*inputs, progress);
-  if (!files.ok()) return files.status();
-  return ReportOnDumps(*std::move(files), timeline, progress);
+  Unpacked unpacked;
+  const absl::StatusOr<Inputs> inputs = Inputs::Find(options.paths, unpacked);
+  absl::StatusOr<proto::Report> report =
+      inputs.ok() ? ReportOnFiles(*inputs, timeline, progress) : inputs.status();
+  if (report.ok()) return report;
+  return absl::Status(report.status().code(), unpacked.Shown(report.status().message()));
 } catch (const std::bad_alloc&) {
   return absl::ResourceExhaustedError("these files need more memory than there is");
 }
@@ -57,7 +57,7 @@ absl::StatusOr<proto::Report> MakeReport(const Options& options, Timeline* timel
 std::string_view AdviceFor(const absl::Status& status) {
   switch (status.code()) {
     case absl::StatusCode::kNotFound:
-      return "; give a run's --out folder, or the folder of its Flight Recorder dumps";
+      return "; give a job's logs, its Flight Recorder dumps, or a run's --out folder";
     case absl::StatusCode::kDataLoss:
       return "; copy the files again, as binary";
     case absl::StatusCode::kResourceExhausted:
@@ -67,7 +67,43 @@ std::string_view AdviceFor(const absl::Status& status) {
   }
 }
 
-int Analyze(const Options& options) {
+// The newest entry of the folder whose name starts so.
+std::string Newest(const std::filesystem::path& folder, std::string_view start) {
+  std::pair<std::filesystem::file_time_type, std::string> newest = {
+      std::filesystem::file_time_type::min(), ""};
+  std::error_code error, ignored;
+  for (std::filesystem::directory_iterator entry(folder, error); entry != std::default_sentinel;
+       entry.increment(error)) {
+    if (entry->path().filename().string().starts_with(start))
+      newest = std::max(newest, {entry->last_write_time(ignored), entry->path()});
+  }
+  return newest.second;
+}
+
+int OfferPaths() {
+  std::string offers;
+  if (const std::string run = Newest("rankwatch-out", ""); !run.empty()) {
+    absl::StrAppend(&offers, ". The latest run here: rankwatch analyze ", run);
+  }
+  const std::string home = Variable("XDG_CACHE_HOME").empty() ? Variable("HOME") + "/.cache"
+                                                              : Variable("XDG_CACHE_HOME");
+  for (const auto& [folder, start] :
+       {std::pair(home + "/torch", "comm_lib_trace_rank_"), {"/tmp", "nccl_trace_rank_"}}) {
+    if (Newest(folder, start).empty()) continue;
+    absl::StrAppend(&offers, ". Dumps in PyTorch's default place: rankwatch analyze ", folder, "/",
+                    start, "*");
+  }
+  return Refuse("name a job's logs, its Flight Recorder dumps, or a run's --out folder" + offers);
+}
+
+int Analyze(Options options) {
+  if (options.paths.empty()) {
+    struct stat input = {};
+    const bool piped =
+        fstat(STDIN_FILENO, &input) == 0 && (S_ISFIFO(input.st_mode) || S_ISREG(input.st_mode));
+    if (!piped) return OfferPaths();
+    options.paths = {"-"};
+  }
   if (!IsFree(options.timeline) && !kTimeline.IsAt(options.timeline)) {
     return Refuse(options.timeline +
                   " exists, and is not a timeline of rankwatch's; choose another path");
@@ -98,10 +134,11 @@ int Analyze(const Options& options) {
 void AddAnalyze(CLI::App& app, int& status) {
   const auto options = std::make_shared<Options>();
   CLI::App& command = *app.add_subcommand(
-      "analyze", "Explain a dead job from its traces or its Flight Recorder dumps");
-  command.footer("Example: rankwatch analyze /scratch/nccl-dumps --out=report");
-  command.add_option("path", options->paths, "Files, folders of them, or a run's --out")
-      ->required();
+      "analyze", "Explain a dead job from its logs, Flight Recorder dumps or traces");
+  command.footer("Example: rankwatch analyze slurm-4242.out --out=report");
+  command.add_option(
+      "path", options->paths,
+      "Files, folders or archives of them, a run's --out, or - for a log on standard input");
   command
       .add_option("--out", options->out, "Where to write report.html and the other report files")
       ->type_name("DIR");

@@ -10,6 +10,7 @@ namespace rankwatch::cli {
 void AddRun(CLI::App& app, int& status);
 void AddAttach(CLI::App& app, int& status);
 void AddStatus(CLI::App& app, int& status);
+void AddInspect(CLI::App& app, int& status);
 void AddAnalyze(CLI::App& app, int& status);
 void AddDoctor(CLI::App& app, int& status);
 void AddDemo(CLI::App& app, int& status);

@@ -41,6 +41,7 @@ int main(int argc, char** argv) {
   cli::AddAttach(app, status);
   app.add_subcommand("coordinator", "Compare the calls of the jobs of a cluster");
   cli::AddStatus(app, status);
+  cli::AddInspect(app, status);
   cli::AddAnalyze(app, status);
   cli::AddDoctor(app, status);
   cli::AddDemo(app, status);
@@ -56,7 +57,8 @@ int main(int argc, char** argv) {
   }
   if (app.get_subcommands().empty()) {
     return rankwatch::Refuse(
-        "name a command: run, coordinator, status, analyze, doctor or demo; see `rankwatch "
+        "name a command: run, coordinator, status, inspect, analyze, doctor or demo; see "
+        "`rankwatch "
         "--help`");
   }
   if (rankwatch::StackTaker::Busy()) _exit(status);

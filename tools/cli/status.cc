@@ -4,16 +4,20 @@
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <set>
 #include <string>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/flags.h"
+#include "watchdog/agent/control/process_table.h"
 #include "watchdog/agent/sites.h"
 #include "watchdog/base/files.h"
 #include "watchdog/base/printable.h"
+#include "watchdog/inspect/jobs.h"
 #include "watchdog/report/files.h"
 #include "watchdog/report/layout/console.h"
 #include "watchdog/report/layout/places_text.h"
@@ -125,6 +129,41 @@ absl::StatusOr<proto::StatusReply> Look(const StatusFlags& flags) {
   return absl::IsNotFound(reply.status()) && holds(kReportJson) ? Ended(flags.job) : reply;
 }
 
+// Each agent keeps its folder's job.json open.
+std::set<std::string> FoldersOfRuns() {
+  std::set<std::string> folders;
+  for (const pid_t pid : inspect::UsersProcesses()) {
+    const std::optional<ProcessId> process = ProcessId::Of(pid);
+    if (!process || ReadFile(absl::StrCat("/proc/", pid, "/comm")).value_or("") != "rankwatch\n")
+      continue;
+    for (const auto& [descriptor, path] : process->OpenFiles()) {
+      if (path.ends_with(kJobFile.name)) folders.insert(std::filesystem::path(path).parent_path());
+    }
+  }
+  return folders;
+}
+
+// The daemon's jobs, if there is one, and the user's runs on this machine, each named by its
+// folder.
+absl::StatusOr<proto::StatusReply> LookAround(StatusFlags flags) {
+  absl::StatusOr<proto::StatusReply> all = Look(flags);
+  if (absl::IsUnavailable(all.status())) all = proto::StatusReply();
+  if (!all.ok()) return all;
+  for (const std::string& folder : FoldersOfRuns()) {
+    flags.job = folder;
+    absl::StatusOr<proto::StatusReply> run = Look(flags);
+    if (!run.ok() || run->jobs().empty() || run->jobs(0).agents() == 0) continue;
+    proto::JobStatus& job = *run->mutable_jobs(0);
+    if (absl::c_any_of(all->jobs(), [&](const auto& listed) { return listed.job() == job.job(); }))
+      continue;
+    job.set_job(Printable(folder));
+    job.clear_report();
+    job.clear_whereabouts();
+    *all->add_jobs() = job;
+  }
+  return all;
+}
+
 std::string Headline(const Finding& finding) {
   return absl::StrCat(finding.severity() == Finding::ERROR ? "error: " : "warning: ",
                       finding.summary().empty() ? Finding::Kind_Name(finding.kind())
@@ -167,7 +206,8 @@ std::string RenderJob(const proto::JobStatus& job, Colour colour) {
 int Status(const StatusFlags& flags) {
   if (flags.stacks && flags.job.empty()) return Refuse("--stacks needs a job, or its --out folder");
   for (bool first = true; true; first = false, absl::SleepFor(kWatchInterval)) {
-    absl::StatusOr<proto::StatusReply> reply = Look(flags);
+    absl::StatusOr<proto::StatusReply> reply =
+        flags.job.empty() && flags.coordinator == kDefaultAddress ? LookAround(flags) : Look(flags);
     if (!first && absl::IsNotFound(reply.status())) {
       Say("the job has ended");
       return 0;

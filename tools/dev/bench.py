@@ -79,6 +79,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "memory": bench_cluster.memory,
     "churn": bench_overhead.churn,
     "dumps": bench_dumps.dumps,
+    "logs": bench_dumps.logs,
 }
 
 

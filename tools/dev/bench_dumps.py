@@ -1,4 +1,4 @@
-"""Times `rankwatch analyze` beside PyTorch's torchfrtrace, and at ten times the size."""
+"""Times `rankwatch analyze` on dumps, beside PyTorch's torchfrtrace, and on logs. Both grow ten times in size."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from tools.dev import job_logs
 from tools.dev.bench_runs import RANKWATCH
 from tools.dev.environments import environment
 from tools.dev.nccl_dumps import Recorder, write
@@ -84,3 +85,20 @@ def dumps(folder: Path) -> None:
         _make(made, ranks, entries)
         large = _show(f"rankwatch, {ranks:,} ranks x {entries:,} entries", [_rankwatch(made) for _ in range(3)])
         print(f"  {large / base:.1f} times as long")
+
+
+def logs(folder: Path) -> None:
+    """The failure is at the very end, after ordinary lines of progress and of NCCL's."""
+    lines = (
+        f"[rank{step % 8}]:step {step} loss {1 / (step + 1):.6f} lr 0.000300 tokens/s {7919 * step % 10007}\n"
+        f"node0:{step}:77 [{step % 8}] NCCL INFO AllReduce: opCount {step:x} sendbuff 0x7f{step * 4096:010x}\n"
+        for step in range(6000)
+    )
+    block, log = "".join(lines).encode(), folder / "slurm-1.out"
+    for megabytes in (100, 1000):
+        with log.open("wb") as file:
+            file.writelines([block] * (megabytes * 10**6 // len(block) + 1))
+            file.write(job_logs.hung(size=128, absent=CULPRIT).encode())
+        seconds, peaks = zip(*(_rankwatch(log) for _ in range(3)))
+        spread = f"({min(seconds):.2f} to {max(seconds):.2f})"
+        print(f"a log of {megabytes} MB: {statistics.median(seconds):.2f} s {spread}, {max(peaks):.0f} MB", flush=True)

@@ -10,7 +10,7 @@ import subprocess
 from tools.dev import bazel
 from tools.dev.environments import CACHE, ROOT, environment
 
-TARGETS = ["trace", "journal", "pickle"]
+TARGETS = ["trace", "journal", "pickle", "log"]
 
 
 def fuzz(name: str | None, seconds: int) -> int:

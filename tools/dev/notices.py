@@ -10,7 +10,7 @@ from typing import Iterable
 from tools.dev.environments import ROOT
 
 # These are compiled into the programs, so no bundled file leads to them.
-COMPILED_IN = {"cli11", "inja", "nlohmann_json", "eigen", "cuda-cudart-static_linux-64"}
+COMPILED_IN = {"cli11", "inja", "nlohmann_json", "eigen", "libarchive", "cuda-cudart-static_linux-64"}
 
 
 def write_notices(env: Path, bundled: Iterable[Path], folder: Path) -> None:

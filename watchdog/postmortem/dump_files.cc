@@ -39,6 +39,7 @@ absl::StatusOr<flight::Dump> ReadOne(const fs::path& path, std::string& bytes,
   if (!file.ok()) return absl::DataLossError("it cannot be opened");
   bytes.clear();
   file->ReadUpTo(DumpFiles::kMaxBytes, bytes);
+  if (!file->status().ok()) return file->status();
   if (char more = 0; (*file)(&more, 1) > 0) return TooLarge();
   absl::StatusOr<flight::Dump> dump = flight::ParseDump(bytes, scratch);
   if (dump.ok()) dump->file = path;
@@ -76,7 +77,7 @@ absl::Status WhyNotRead(const fs::path& path) {
   const absl::StatusOr<InputFile> file = InputFile::Open(path);
   if (!file.ok()) return absl::NotFoundError("it cannot be opened");
   if (char first = 0; (*file)(&first, 1) == 0) return absl::NotFoundError("it is empty");
-  return absl::NotFoundError("it is not a rankwatch trace or a Flight Recorder dump");
+  return absl::NotFoundError("it is not a rankwatch trace, a Flight Recorder dump or a log");
 }
 
 absl::Status Refusal(const fs::path& path, const absl::Status& why) {
@@ -110,8 +111,9 @@ absl::StatusOr<DumpFiles> DumpFiles::Read(const Inputs& inputs, const Progress& 
     }
   }
   if (files.dumps.empty()) {
-    return absl::NotFoundError(absl::StrCat(
-        "found no trace (.rwtrace) and no Flight Recorder dump among ", failures.size(), " files"));
+    return absl::NotFoundError(
+        absl::StrCat("found no trace (.rwtrace), Flight Recorder dump or log among ",
+                     failures.size(), " files"));
   }
   return files;
 }

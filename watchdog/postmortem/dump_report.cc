@@ -8,8 +8,8 @@
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
-#include "watchdog/analysis/analysis.h"
 #include "watchdog/base/printable.h"
+#include "watchdog/postmortem/dead_job.h"
 #include "watchdog/postmortem/flight/events.h"
 #include "watchdog/report/wording/phrases.h"
 #include "watchdog/report/wording/wording.h"
@@ -22,24 +22,6 @@ using proto::Finding;
 
 // More ranks than this, and than there are dumps, were not copied rather than all dead.
 constexpr size_t kMaxBlamedForAbsence = 4096;
-
-// The analysis of a dead job, in which any wait has lasted long enough.
-class DeadJob {
- public:
-  void Take(const proto::Batch& batch) { analysis_.Add(batch, now_); }
-
-  proto::Report After(const proto::Batch& batch) {
-    Take(batch);
-    analysis_.Tick(now_ += absl::Hours(1));
-    return analysis_.Report();
-  }
-
-  proto::RankPlaces Locate() { return analysis_.Locate(now_, std::nullopt); }
-
- private:
-  Analysis analysis_{{.post_mortem = true}};
-  absl::Time now_ = absl::UnixEpoch();
-};
 
 bool Finds(const proto::Report& report, Finding::Kind kind) {
   return !report.findings().empty() && report.findings(0).kind() == kind;

@@ -39,14 +39,6 @@ bool Ask(journal::Question& question) {
   return false;
 }
 
-bool RunsPython(pid_t pid) {
-  std::error_code error;
-  const auto program = std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/exe"), error);
-  return program.filename().string().starts_with("python") ||
-         absl::StrContains(ReadFile(absl::StrCat("/proc/", pid, "/maps")).value_or(""),
-                           "/libpython3");
-}
-
 class Capture {
  public:
   Capture(const StackTarget& target, const StackTools& tools)
@@ -65,7 +57,8 @@ class Capture {
     int unwound = 0;
     for (ThreadStack& thread : threads_) {
       const bool main = thread.tid() == thread.pid();
-      if (target_.in_child && !main) continue;
+      if (!main && (target_.in_child || (target_.python_only && python && thread.python().empty())))
+        continue;
       thread.set_in_child(target_.in_child);
       if (!main && thread.python().empty() &&
           (hooked ? !HasMadeCalls(thread.tid()) && !thread.name().starts_with("pt_autograd")
@@ -158,6 +151,14 @@ class Capture {
 };
 
 }  // namespace
+
+bool RunsPython(pid_t pid) {
+  std::error_code error;
+  const auto program = std::filesystem::read_symlink(absl::StrCat("/proc/", pid, "/exe"), error);
+  return program.filename().string().starts_with("python") ||
+         absl::StrContains(ReadFile(absl::StrCat("/proc/", pid, "/maps")).value_or(""),
+                           "/libpython3");
+}
 
 void CaptureStacks(const StackTarget& target, const StackTools& tools, proto::Stacks& stacks) {
   Capture(target, tools).Run(stacks);

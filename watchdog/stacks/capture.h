@@ -15,12 +15,15 @@ struct StackTarget {
   pid_t pid;
   std::shared_ptr<journal::Header> journal;  // Null for a process that is not watched.
   bool in_child = false;                     // Only its main thread is wanted.
+  bool python_only = false;                  // Of a Python, only the threads that run its code are.
 };
 
 struct StackTools {
   std::string py_spy;
   bool may_signal;  // A thread that is running gives its registers only in a signal handler.
 };
+
+bool RunsPython(pid_t pid);
 
 // Appends the process's threads. It never stops the process, and makes no ptrace call. It can take
 // seconds, or hang with a process whose files are on a file system that hangs.

@@ -64,11 +64,17 @@ absl::StatusOr<std::vector<proto::ThreadStack>> ParsePythonStacks(std::string_vi
   return threads;
 }
 
-absl::StatusOr<std::vector<proto::ThreadStack>> RunPySpy(const std::string& program, pid_t pid) {
+absl::StatusOr<std::string> DumpWithPySpy(const std::string& program, pid_t pid, bool with_locals) {
+  std::vector<std::string> words = {program,         "dump",  "--json",
+                                    "--nonblocking", "--pid", absl::StrCat(pid)};
+  // Each -l shows 128 more bytes of a value.
+  if (with_locals) words.push_back("-" + std::string(32, 'l'));
   char* const no_variables[] = {nullptr};
-  const absl::StatusOr<std::string> output =
-      OutputOf({program, "dump", "--json", "--nonblocking", "--pid", absl::StrCat(pid)},
-               no_variables, kPySpyTime);
+  return OutputOf(words, no_variables, kPySpyTime);
+}
+
+absl::StatusOr<std::vector<proto::ThreadStack>> RunPySpy(const std::string& program, pid_t pid) {
+  const absl::StatusOr<std::string> output = DumpWithPySpy(program, pid, /*with_locals=*/false);
   return output.ok() ? ParsePythonStacks(*output) : output.status();
 }
 

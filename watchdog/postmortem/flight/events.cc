@@ -5,22 +5,16 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "watchdog/postmortem/dead_job.h"
 #include "watchdog/wire/calls.h"
 
 namespace rankwatch::flight {
 namespace {
 
-// Every rank joins this first, which gives it its global rank. It has no calls.
-constexpr uint64_t kWorld = AlignedDumps::kFirstId - 1;
+static_assert(DeadJob::kWorld < AlignedDumps::kFirstId);
 
 // Ranks take turns at making calls, so that their state is still in the cache for the next one.
 constexpr size_t kRanksPerTurn = 128, kRoundsPerTurn = 32;
-
-proto::Event& AddEvent(int rank, proto::Batch& batch) {
-  proto::Event& event = *batch.add_events();
-  event.set_process(rank + 1);
-  return event;
-}
 
 // Rings wrap at different points, so the calls start from the earliest that any member has. One
 // that has no collective joins after the calls, or joins again, at the point that it had reached.
@@ -34,11 +28,11 @@ void AddJoins(const Communicator& communicator, bool with_calls, proto::Batch& b
     const Communicator::Seat& seat = communicator.seats[rank];
     if (seat.dump == nullptr || (with_calls ? seat.group == nullptr : seat.first != 0)) continue;
     if (!with_calls && seat.group != nullptr) {
-      proto::Leave& leave = *AddEvent(seat.dump->rank, batch).mutable_leave();
+      proto::Leave& leave = *DeadJob::AddEvent(seat.dump->rank, batch).mutable_leave();
       leave.set_communicator(communicator.id);
       leave.set_rank(rank);
     }
-    proto::Join& join = *AddEvent(seat.dump->rank, batch).mutable_join();
+    proto::Join& join = *DeadJob::AddEvent(seat.dump->rank, batch).mutable_join();
     join.set_communicator(communicator.id);
     join.set_rank(rank);
     join.set_size(static_cast<int>(communicator.seats.size()));
@@ -111,24 +105,14 @@ proto::Signature Events::SignatureOf(const Dump& dump, const Entry& entry) const
   return signature;
 }
 
-void Events::AddRank(int rank, proto::Batch& batch) const {
-  proto::Process& process = *AddEvent(rank, batch).mutable_started();
-  process.set_launcher_rank(rank);
-  process.set_launcher_size(aligned_.roster().world_size);
-  proto::Join& join = *AddEvent(rank, batch).mutable_join();
-  join.set_communicator(kWorld);
-  join.set_rank(rank);
-  join.set_size(aligned_.roster().world_size);
-}
-
 proto::Batch Events::Opening() const {
   const Roster& roster = aligned_.roster();
   proto::Batch batch;
   absl::flat_hash_set<uint64_t> sites;
   for (const Dump& dump : roster.dumps) {
-    AddRank(dump.rank, batch);
+    DeadJob::AddRank(dump.rank, roster.world_size, batch);
     for (const auto& [id, site] : dump.sites) {
-      if (sites.insert(id).second) *AddEvent(dump.rank, batch).mutable_site() = site;
+      if (sites.insert(id).second) *DeadJob::AddEvent(dump.rank, batch).mutable_site() = site;
     }
   }
   // Later groups' names are out of step because of the first.
@@ -138,7 +122,7 @@ proto::Batch Events::Opening() const {
   for (const Dump& dump : roster.dumps) {
     if (first == roster.disputed.end() || !dump.members.contains(*first)) continue;
     const std::vector<int>& members = *dump.members.at(*first);
-    proto::Group& group = *AddEvent(dump.rank, batch).mutable_group();
+    proto::Group& group = *DeadJob::AddEvent(dump.rank, batch).mutable_group();
     group.set_rank(dump.rank);
     group.set_world_size(roster.world_size);
     group.mutable_members()->Assign(members.begin(), members.end());
@@ -155,7 +139,7 @@ proto::Batch Events::Closing() const {
     AddJoins(communicator, false, batch);
   for (const Dump& dump : aligned_.roster().dumps) {
     if (dump.stack.empty()) continue;
-    AddEvent(dump.rank, batch)
+    DeadJob::AddEvent(dump.rank, batch)
         .mutable_stacks()
         ->add_threads()
         ->mutable_python()
@@ -183,7 +167,7 @@ void Events::AddRound(std::span<const Dump* const> dumps, size_t round, proto::B
       peers.call->add_also_processes(dump->rank + 1);
       continue;
     }
-    peers = {&form, AddEvent(dump->rank, batch).mutable_call()};
+    peers = {&form, DeadJob::AddEvent(dump->rank, batch).mutable_call()};
     peers.call->set_communicator(communicator->id);
     peers.call->set_rank(rank);
     peers.call->set_sequence(entry.sequence);
@@ -216,14 +200,15 @@ void Events::Play(absl::FunctionRef<void(const proto::Batch&, size_t round)> tak
 proto::Batch Events::Waits(bool heads_only) const {
   proto::Batch batch;
   for (const Dump& dump : aligned_.roster().dumps) {
-    *AddEvent(dump.rank, batch).mutable_waits() = pending_.WaitsOf(dump, heads_only);
+    *DeadJob::AddEvent(dump.rank, batch).mutable_waits() = pending_.WaitsOf(dump, heads_only);
   }
   return batch;
 }
 
 proto::Batch Events::MissingRanks() const {
   proto::Batch batch;
-  for (const int rank : aligned_.roster().missing) AddRank(rank, batch);
+  for (const int rank : aligned_.roster().missing)
+    DeadJob::AddRank(rank, aligned_.roster().world_size, batch);
   return batch;
 }
 

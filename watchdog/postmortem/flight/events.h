@@ -36,7 +36,6 @@ class Events {
   proto::Batch Opening() const;
   proto::Batch Closing() const;
   void AddRound(std::span<const Dump* const> dumps, size_t round, proto::Batch& batch) const;
-  void AddRank(int rank, proto::Batch& batch) const;
 
   const AlignedDumps& aligned_;
   const Pending pending_;

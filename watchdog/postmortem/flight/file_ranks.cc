@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "absl/algorithm/container.h"
 #include "absl/strings/ascii.h"
@@ -18,14 +20,20 @@ namespace {
 // Where the dumps list no ranks, a number is not taken for one if so few of the dumps are here.
 constexpr size_t kMaxRanksPerDump = 64;
 
+// What the text around a number says of it. The later, the likelier it is to be the rank.
+enum Standing { kOfMachine, kInFolder, kInName, kLabelled };
+
 // One number for each dump.
-using Column = std::vector<std::string_view>;
+struct Column : std::vector<std::string_view> {
+  Standing standing = kLabelled;
+};
 
 // The runs of digits from the path's end, but first one that follows "rank" in the file's name.
-std::vector<std::string_view> NumbersIn(std::string_view path) {
+std::vector<std::pair<std::string_view, Standing>> NumbersIn(std::string_view path) {
   constexpr std::string_view kDigits = "0123456789";
+  constexpr std::string_view kMachineWords[] = {"host", "node", "pid"};
   const size_t name = path.rfind('/') + 1;
-  std::vector<std::string_view> numbers;
+  std::vector<std::pair<std::string_view, Standing>> numbers;
   bool labelled = false;
   for (size_t last = path.find_last_of(kDigits); last != path.npos;
        last = path.find_last_of(kDigits)) {
@@ -33,8 +41,15 @@ std::vector<std::string_view> NumbersIn(std::string_view path) {
     const std::string_view digits = path.substr(first, last + 1 - first);
     path = path.substr(0, first);
     const std::string_view label = path.substr(0, path.find_last_not_of("_-.=") + 1);
-    const bool leads = !labelled && first >= name && absl::EndsWithIgnoreCase(label, "rank");
-    numbers.insert(leads ? numbers.begin() : numbers.end(), digits);
+    const auto follows = [&](std::string_view word) {
+      return absl::EndsWithIgnoreCase(label, word);
+    };
+    const bool leads = !labelled && first >= name && follows("rank");
+    const Standing standing = leads                                    ? kLabelled
+                              : absl::c_any_of(kMachineWords, follows) ? kOfMachine
+                              : first >= name                          ? kInName
+                                                                       : kInFolder;
+    numbers.emplace(leads ? numbers.begin() : numbers.end(), digits, standing);
     labelled |= leads;
   }
   return numbers;
@@ -89,18 +104,39 @@ std::optional<std::vector<int>> Choose(const std::vector<Dump>& dumps, const Col
 absl::Status SetRanks(std::vector<Dump>& dumps) {
   std::vector<Column> columns;
   for (const Dump& dump : dumps) {
-    const std::vector<std::string_view> numbers = NumbersIn(dump.file);
+    const auto numbers = NumbersIn(dump.file);
     columns.resize(&dump == &dumps[0] ? numbers.size() : std::min(columns.size(), numbers.size()));
-    for (size_t i = 0; i < columns.size(); ++i) columns[i].push_back(numbers[i]);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      columns[i].push_back(numbers[i].first);
+      columns[i].standing = std::min(columns[i].standing, numbers[i].second);
+    }
   }
   // One that is the same everywhere is a rank only if there is no other number.
   const auto varies = [](const Column& column) {
     return absl::c_count(column, column[0]) < std::ssize(column);
   };
   if (absl::c_any_of(columns, varies)) std::erase_if(columns, std::not_fn(varies));
+  // A machine has several ranks, so of two numbers the one with more values is the rank.
+  const auto merit = [](const Column& column) {
+    return std::pair(column.standing, column.standing == kInName
+                                          ? std::set(column.begin(), column.end()).size()
+                                          : 0);
+  };
+  std::ranges::stable_sort(columns, std::greater(), merit);
   for (const Column& column : columns) {
     const std::optional<std::vector<int>> ranks = Choose(dumps, column);
     if (!ranks) continue;
+    const auto rivals = [&](const Column& other) {
+      const std::optional<std::vector<int>> theirs = RanksIn(other, 0);
+      return other.standing == kInName && merit(other) == merit(column) && theirs &&
+             theirs != ranks && Fit(dumps, *theirs, /*from_zero=*/true) && &other != &column;
+    };
+    if (absl::c_any_of(columns, rivals)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("the names of the dumps, such as ", dumps.back().file,
+                       ", are ambiguous: two of their numbers could be the rank. Put `rank` before "
+                       "the right one"));
+    }
     for (size_t i = 0; i < dumps.size(); ++i) dumps[i].rank = (*ranks)[i];
     return absl::OkStatus();
   }

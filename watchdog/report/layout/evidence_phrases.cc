@@ -55,7 +55,14 @@ std::string WaitPhrase(const proto::ShownWait& wait) {
   }
   const proto::Operation operation = wait.call().signature().operation();
   if (operation == proto::CONNECT) return text + " to connect";
-  return absl::StrCat(text, " in ", NumberedCall(wait.call()));
+  constexpr std::string_view kInside[] = {"", "a GPU synchronisation", "a backward pass",
+                                          "what may be a GPU synchronisation"};
+  const bool in_call =
+      wait.inside() == proto::ShownWait::CALL || !proto::ShownWait::Inside_IsValid(wait.inside());
+  const bool has_key = wait.call().sequence() == 0 && !wait.call().key().empty();
+  return absl::StrCat(text, " in ",
+                      in_call ? NumberedCall(wait.call()) : std::string(kInside[wait.inside()]),
+                      has_key ? ", at the key " + wait.call().key() : "");
 }
 
 std::string StackHeading(const proto::ShownStack& stack) {

@@ -71,11 +71,11 @@ void AddExits(const proto::Finding& finding, bool causes, Page& page) {
   int count = 0;
   for (const proto::ShownExit& exit : finding.exits()) {
     if (exit.cause() != causes || ++count > kMaxExits) continue;
-    std::string text = absl::StrCat(RanksPhrase(exit.ranks()), " ", EndPhrase(exit));
+    std::string text = absl::StrCat(WhoEnded(exit), " ", EndPhrase(exit));
     if (!causes && text.size() > kMaxExceptionBytes) {
       text = text.substr(0, text.rfind(' ', kMaxExceptionBytes)) + " ...";
     }
-    const bool culprit = absl::c_binary_search(finding.culprits(), exit.ranks(0));
+    const bool culprit = !causes && absl::c_binary_search(finding.culprits(), exit.ranks(0));
     page.Add(causes || culprit ? "  " : "  then ").Add(text, causes ? kPlain : kDim).EndLine();
     if (causes) AddSite(exit.site(), "      ", "", page);
   }

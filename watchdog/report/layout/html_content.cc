@@ -257,8 +257,7 @@ json Content(const Finding& finding) {
       {"drawing", Drawing(finding)},
       {"exits", List(finding.exits(),
                      [](const proto::ShownExit& exit) {
-                       return json{{"text", Text(absl::StrCat(RanksPhrase(exit.ranks()), " ",
-                                                              EndPhrase(exit)),
+                       return json{{"text", Text(absl::StrCat(WhoEnded(exit), " ", EndPhrase(exit)),
                                                  kMaxSentenceBytes)},
                                    {"cause", exit.cause()}};
                      })},
@@ -290,13 +289,18 @@ json HtmlContent(const proto::Report& report) {
   return {
       {"job", Text(report.job())},
       {"attempt", report.attempt()},
-      {"source", report.from_dumps() ? "from Flight Recorder dumps"
-                 : report.stopped()  ? "stopped by rankwatch"
-                                     : ""},
+      {"source", report.from_dumps()    ? "from Flight Recorder dumps"
+                 : report.from_logs()   ? "from logs"
+                 : report.from_stacks() ? "from stacks"
+                 : report.stopped()     ? "stopped by rankwatch"
+                                        : ""},
       {"ranks", report.ranks_seen() < report.world_size()
                     ? absl::StrCat(report.ranks_seen(), " of ", Count(report.world_size(), "rank"))
                     : Count(report.ranks_seen(), "rank")},
-      {"checked", Count(report.operations_checked(), "call")},
+      {"checked", report.from_stacks() ? "stacks"
+                  : report.from_logs() && !report.from_dumps()
+                      ? "output"
+                      : Count(report.operations_checked(), "call")},
       {"replicas_agree", report.replicas_agree()},
       {"blind", report.ranks_seen() == 0},
       {"findings", findings},

@@ -152,7 +152,10 @@ std::string RenderFinding(const Finding& finding, Colour colour) {
 std::string RenderTotals(const proto::Report& report) {
   std::string text = absl::StrCat("checked ", Count(report.operations_checked(), "call"), " on ",
                                   Count(report.ranks_seen(), "rank"));
-  if (report.findings().empty() || !IsMismatch(report.findings(0))) {
+  if (report.from_stacks() || (report.from_logs() && !report.from_dumps())) {
+    text = absl::StrCat("checked the ", report.from_stacks() ? "stacks" : "output", " of ",
+                        Count(report.ranks_seen(), "rank"));
+  } else if (report.findings().empty() || !IsMismatch(report.findings(0))) {
     if (report.ranks_seen() > 0) absl::StrAppend(&text, " and found no mismatch");
   } else if (!report.from_dumps()) {
     absl::StrAppendFormat(&text, "; the finding came %.1f ms after the call",
@@ -166,6 +169,13 @@ std::string RenderTotals(const proto::Report& report) {
 }
 
 std::string_view OutOfSight(const proto::Report& report) {
+  if (report.from_stacks())
+    return "Not in stacks: the calls' sizes, their order, and their groups.";
+  if (report.from_logs() && !report.from_dumps()) {
+    return "Not in a log: keys, steps, earlier calls, and where a rank was that did not time out.\n"
+           "Next time, run the job under `rankwatch run`, or run `rankwatch inspect` while it "
+           "hangs.";
+  }
   return report.from_dumps()
              ? "Not in Flight Recorder's dumps: keys, steps, roots, reductions, and what a rank "
                "did between calls."
@@ -193,6 +203,12 @@ std::string RenderEnding(const proto::Report& report, Colour colour) {
       (report.findings().empty() || report.findings(0).severity() != Finding::ERROR)) {
     page.Add("Where the ranks were at the end:", kBold).EndLine();
     AddPlaces(report.places(), 0, report.from_dumps(), page);
+  }
+  if (!report.stacks().empty()) {
+    page.Add("No rank was seen to wait for another throughout. They were here:", kBold).EndLine();
+    Finding evidence;
+    *evidence.mutable_stacks() = report.stacks();
+    AddStacks(evidence, page);
   }
   if (!report.times().empty()) page.Add("Mean time per step:", kBold).EndLine();
   AddTimes(report.times(), page);

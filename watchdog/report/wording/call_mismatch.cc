@@ -155,17 +155,42 @@ Rules ArgumentRules() {
   };
 }
 
-const WordingRegistration kCallWording({
-    .kinds = {Finding::OP_MISMATCH, Finding::DTYPE_MISMATCH, Finding::SIZE_MISMATCH,
-              Finding::REDUCE_OP_MISMATCH, Finding::ROOT_MISMATCH},
-    .has_facts = [](const Finding& finding) { return !finding.sides().empty(); },
-    .describe = DescribeCallMismatch,
-    .rules = PairRules() + When(OutOfStep, OutOfStepRules()) + ArgumentRules(),
-    .describe_dumps = DescribeCallMismatchInDumps,
-    .dump_rules = {{"totals_differ_in_dumps",
-                    {TotalsDiffer},
-                    {"what a rank expects from a peer must be what that peer sends it."}}},
-});
+void DescribeCallMismatchInLogs(Finding& finding) {
+  DescribeCallMismatch(finding);
+  finding.add_explanation(
+      "A log shows only the calls that timed out, so the ranks may have parted earlier.\n"
+      "An all_reduce of one element may be a barrier.");
+}
+
+Rules CallRules() { return PairRules() + When(OutOfStep, OutOfStepRules()) + ArgumentRules(); }
+
+Wording OfCalls(Wording::Describe describe, Rules rules, Source source) {
+  return {.kinds = {Finding::OP_MISMATCH, Finding::DTYPE_MISMATCH, Finding::SIZE_MISMATCH,
+                    Finding::REDUCE_OP_MISMATCH, Finding::ROOT_MISMATCH},
+          .has_facts = [](const Finding& finding) { return !finding.sides().empty(); },
+          .describe = describe,
+          .rules = std::move(rules),
+          .source = source};
+}
+
+const WordingRegistration kCallWording(OfCalls(DescribeCallMismatch, CallRules(), Source::kAny));
+
+const WordingRegistration kCallWordingOfDumps(
+    OfCalls(DescribeCallMismatchInDumps,
+            Rules{{"totals_differ_in_dumps",
+                   {TotalsDiffer},
+                   {"what a rank expects from a peer must be what that peer sends it."}}} +
+                CallRules(),
+            Source::kDumps));
+
+const WordingRegistration kCallWordingOfLogs(OfCalls(
+    DescribeCallMismatchInLogs,
+    {{"calls_differ_in_logs",
+      {},
+      {"make every rank run the same collectives, with the same sizes. Run the job under\n"
+       "`rankwatch run`, which shows the first call that differs, and the branch before it."},
+      Retry::kUnknown}},
+    Source::kLogs));
 
 }  // namespace
 }  // namespace rankwatch

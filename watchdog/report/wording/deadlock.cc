@@ -15,13 +15,23 @@ const WordingRegistration kDeadlockWording({
     .kinds = {Finding::DEADLOCK},
     .describe = DescribeDeadlock,
     .rules = CycleRules(),
-    .describe_dumps = [](Finding& finding) { finding.set_summary(CyclePhrase(finding)); },
 });
+
+// A dead job's threads are not known.
+Wording OfDeadJobsCycle(Source source) {
+  return {.kinds = {Finding::DEADLOCK},
+          .describe = [](Finding& finding) { finding.set_summary(CyclePhrase(finding)); },
+          .rules = CycleRules(),
+          .source = source};
+}
+
+const WordingRegistration kDeadlockWordingOfDumps(OfDeadJobsCycle(Source::kDumps));
+const WordingRegistration kDeadlockWordingOfLogs(OfDeadJobsCycle(Source::kLogs));
 
 }  // namespace
 
 Rules CycleRules() {
-  return RankTestRules() +
+  return RankTestRules() + ContextRules() +
          Rules{
              {"new_group_order",
               {WaitsIn(proto::CONNECT)},

@@ -102,6 +102,14 @@ void DescribeKeyMismatch(Finding& finding) {
   }
 }
 
+Rule MissingKeysRule() {
+  return {"missing_keys",
+          {LacksKeys},
+          {"reduce the dictionary in one call that tolerates missing keys:",
+           Code("logged = rankwatch.reduce_dict(logged, on_missing=\"present\")"),
+           "This changes only what is logged, not the gradients."}};
+}
+
 Rules KeyRules() {
   return {
       {"registration_order",
@@ -129,11 +137,7 @@ Rules KeyRules() {
         "Reduce them first, and log the result without sync_dist:",
         Code("self.log_dict(rankwatch.reduce_dict(values, on_missing=\"present\"))"),
         "This changes only what is logged, not the gradients."}},
-      {"missing_keys",
-       {LacksKeys},
-       {"reduce the dictionary in one call that tolerates missing keys:",
-        Code("logged = rankwatch.reduce_dict(logged, on_missing=\"present\")"),
-        "This changes only what is logged, not the gradients."}},
+      MissingKeysRule(),
       {"key_order",
        {InPython},
        {"calls are paired by their order, not by key. Loop over sorted keys, or reduce them in\n"
@@ -150,6 +154,20 @@ const WordingRegistration kKeyWording({
     .has_facts = [](const Finding& finding) { return !finding.sides().empty(); },
     .describe = DescribeKeyMismatch,
     .rules = KeyRules(),
+});
+
+void DescribeKeysInStacks(Finding& finding) {
+  DescribeMissingKeys(finding);
+  ListKeysOfEachSide(finding);
+  finding.add_explanation("The keys are those in the ranks' variables now, so this is not proof.");
+}
+
+const WordingRegistration kKeyWordingOfStacks({
+    .kinds = {Finding::KEY_MISMATCH},
+    .has_facts = [](const Finding& finding) { return !finding.sides().empty(); },
+    .describe = DescribeKeysInStacks,
+    .rules = {MissingKeysRule()},
+    .source = Source::kStacks,
 });
 
 }  // namespace

@@ -57,11 +57,16 @@ const WordingRegistration kContactWording({
     .kinds = {Finding::LOST_CONTACT},
     .describe = DescribeLostContact,
     .rules = ContactRules(),
-    .describe_dumps = DescribeMissingDumps,
-    .dump_rules = {{"no_dump",
-                    {},
-                    {"read the end of the missing ranks' logs: a rank that crashes or is killed "
-                     "writes no dump."}}},
+});
+
+const WordingRegistration kContactWordingOfDumps({
+    .kinds = {Finding::LOST_CONTACT},
+    .describe = DescribeMissingDumps,
+    .rules = {{"no_dump",
+               {},
+               {"give `analyze` the job's log too. A rank writes no dump if it is killed, and may\n"
+                "write none if it is alive and in no call."}}},
+    .source = Source::kDumps,
 });
 
 }  // namespace

@@ -110,7 +110,12 @@ std::string CallPhrase(const proto::ShownCall& call) {
   if (signature.operation() == proto::BARRIER) {
     return call.key().empty() ? text : absl::StrCat(text, " ", call.key());
   }
-  absl::StrAppend(&text, " ", NameOf(signature.data_type()), "[", Extent(signature), "]");
+  // A log has no types, and some calls have no size there.
+  if (signature.data_type() != proto::UNKNOWN_TYPE) {
+    absl::StrAppend(&text, " ", NameOf(signature.data_type()), "[", Extent(signature), "]");
+  } else if (!signature.sizes_unknown()) {
+    absl::StrAppend(&text, " [", Extent(signature), "]");
+  }
   if (signature.reduction() > proto::SUM && signature.reduction() != proto::ANY_REDUCTION) {
     absl::StrAppend(&text, " ", NameOf(signature.reduction()));
   }
@@ -134,8 +139,9 @@ std::string CallPhrase(const proto::ShownCall& call) {
 }
 
 std::string NumberedCall(const proto::ShownCall& call) {
-  return call.sequence() == 0 ? NameOf(call.signature().operation())
-                              : absl::StrCat("#", call.sequence(), " ", CallPhrase(call));
+  if (call.sequence() != 0) return absl::StrCat("#", call.sequence(), " ", CallPhrase(call));
+  const proto::Operation operation = call.signature().operation();
+  return operation == proto::UNKNOWN_OPERATION ? "a call" : NameOf(operation);
 }
 
 std::string SitePhrase(const proto::Site& site) {
@@ -150,6 +156,10 @@ std::string TimePhrase(double seconds) {
   if (seconds < 120) return absl::StrFormat("%.*f s", seconds < 1 ? 1 : 0, seconds);
   return seconds < 7200 ? absl::StrFormat("%.0f min", seconds / 60)
                         : absl::StrFormat("%.1f h", seconds / 3600);
+}
+
+std::string WhoEnded(const proto::ShownExit& exit) {
+  return exit.ranks().empty() ? "a rank that the log does not name" : RanksPhrase(exit.ranks());
 }
 
 std::string EndPhrase(const proto::ShownExit& exit) {

@@ -50,6 +50,9 @@ std::string SitePhrase(const proto::Site& site);
 // "8 s", "12 min" or "3.5 h".
 std::string TimePhrase(double seconds);
 
+// "rank 1". A log may not say which.
+std::string WhoEnded(const proto::ShownExit& exit);
+
 // "raised KeyError: 5", "was killed by SIGKILL" or "exited with status 0".
 std::string EndPhrase(const proto::ShownExit& exit);
 

@@ -14,6 +14,10 @@ namespace {
 
 using proto::Finding;
 
+bool OnEveryRank(const Finding& finding) {
+  return finding.culprits().empty() && !finding.exits(0).ranks().empty();
+}
+
 void DescribeExit(Finding& finding) {
   proto::ShownExit exit = finding.exits(0);
   if (!finding.branches().empty()) {
@@ -26,12 +30,12 @@ void DescribeExit(Finding& finding) {
     return finding.set_summary(absl::StrCat(RanksPhrase(exit.ranks()), " ", EndPhrase(exit),
                                             " before its last send had been received"));
   }
-  const bool everywhere = finding.culprits().empty();
+  const bool everywhere = OnEveryRank(finding);
   exit.set_exception(exit.exception().substr(0, exit.exception().find(':')));
   if (everywhere) exit.mutable_ranks()->Truncate(1);
   const bool well = exit.exception().empty() && exit.exit().signal() == 0;
   finding.set_summary(absl::StrCat(
-      everywhere ? "every rank" : RanksPhrase(exit.ranks()), " ", EndPhrase(exit),
+      everywhere ? "every rank" : WhoEnded(exit), " ", EndPhrase(exit),
       well && !finding.waits().empty() ? " while its peers still had calls to make with it" : "",
       AtStep(finding)));
   if (well && !exit.exit().has_status() && exit.site().id() == 0) {
@@ -64,7 +68,7 @@ Rules ExitRules() {
        {OutOfMemory},
        {"use a smaller batch, or cap the size of the largest samples."}},
       {"exception_on_every_rank",
-       {Raised, [](const Finding& finding) { return finding.culprits().empty(); }},
+       {Raised, OnEveryRank},
        {"mend this error. It is the same on every rank, so no rank is to blame."},
        Retry::kUnknown},
       {"exception",
@@ -98,6 +102,35 @@ const WordingRegistration kExitWording({
     .describe = DescribeExit,
     .rules = RankTestRules() + When(KilledBy({0}), When(Not(Raised), TrainerFlagRules())) +
              ExitRules(),
+});
+
+bool OnlyFollowed(const Finding& finding) { return finding.basis() != Finding::FIRST; }
+
+void DescribeExitInLogs(Finding& finding) {
+  if (!OnlyFollowed(finding)) return DescribeExit(finding);
+  finding.set_summary("the log has only failures that follow from another");
+}
+
+Rules LoggedExitRules() {
+  return {
+      {"first_failure_elsewhere",
+       {OnlyFollowed},
+       {"give `analyze` the logs of all the job's machines. If NCCL reports an error of its own,\n"
+        "NCCL_DEBUG=WARN prints the reason."},
+       Retry::kUnknown},
+      {"traceback_elsewhere",
+       {Not(Raised), KilledBy({0})},
+       {"the log has no traceback of that rank's. Give `analyze` its standard error too."},
+       Retry::kUnknown},
+  };
+}
+
+const WordingRegistration kExitWordingOfLogs({
+    .kinds = {Finding::RANK_EXITED},
+    .has_facts = [](const Finding& finding) { return !finding.exits().empty(); },
+    .describe = DescribeExitInLogs,
+    .rules = LoggedExitRules() + ExitRules(),
+    .source = Source::kLogs,
 });
 
 }  // namespace

@@ -28,6 +28,14 @@ void DescribeStuckCollectiveInDumps(Finding& finding) {
       "Dumps hold no roots or splits, and one taken from a running job looks like this too.");
 }
 
+void DescribeStuckCollectiveInLogs(Finding& finding) {
+  finding.set_summary("every rank in the log timed out in the same " +
+                      NameOf(finding.waits(0).call().signature().operation()));
+  finding.add_explanation(
+      "If the job has more ranks than these, the cause may be in their logs. If not, the calls\n"
+      "agree in number, operation and size, so suspect the transport or the hardware.");
+}
+
 Rules TransportRules() {
   return {
       {"transport",
@@ -46,7 +54,22 @@ const WordingRegistration kStuckWording({
     .has_facts = [](const Finding& finding) { return !finding.waits().empty(); },
     .describe = DescribeStuckCollective,
     .rules = TransportRules(),
-    .describe_dumps = DescribeStuckCollectiveInDumps,
+});
+
+const WordingRegistration kStuckWordingOfDumps({
+    .kinds = {Finding::STUCK_COLLECTIVE},
+    .has_facts = [](const Finding& finding) { return !finding.waits().empty(); },
+    .describe = DescribeStuckCollectiveInDumps,
+    .rules = TransportRules(),
+    .source = Source::kDumps,
+});
+
+const WordingRegistration kStuckWordingOfLogs({
+    .kinds = {Finding::STUCK_COLLECTIVE},
+    .has_facts = [](const Finding& finding) { return !finding.waits().empty(); },
+    .describe = DescribeStuckCollectiveInLogs,
+    .rules = TransportRules(),
+    .source = Source::kLogs,
 });
 
 }  // namespace

@@ -22,12 +22,25 @@ std::vector<Wording>& Registered() {
   return wordings;
 }
 
-// Returns whether one of the rules applies.
-bool Advise(const Rules& rules, Finding& finding) {
+Source SourceOf(const proto::Report& report) {
+  return report.from_dumps()    ? Source::kDumps
+         : report.from_logs()   ? Source::kLogs
+         : report.from_stacks() ? Source::kStacks
+                                : Source::kAny;
+}
+
+const Wording* WordingOf(Finding::Kind kind, Source source) {
+  const auto wording = absl::c_find_if(Registered(), [&](const Wording& each) {
+    return each.source == source && absl::c_linear_search(each.kinds, kind);
+  });
+  return wording == Registered().end() ? nullptr : &*wording;
+}
+
+void Advise(const Rules& rules, Finding& finding) {
   const auto rule = absl::c_find_if(rules, [&](const Rule& each) {
     return absl::c_all_of(each.evidence, [&](const Evidence& holds) { return holds(finding); });
   });
-  if (rule == rules.end()) return false;
+  if (rule == rules.end()) return;
   finding.set_cause(rule->cause);
   if (rule->retry == Retry::kMayHelp || rule->retry == Retry::kFails)
     finding.set_retry_can_help(rule->retry == Retry::kMayHelp);
@@ -41,7 +54,6 @@ bool Advise(const Rules& rules, Finding& finding) {
     shown.set_text(absl::StrReplaceAll(paragraph.text, {{"\n", " "}}));
     shown.set_code(paragraph.code);
   }
-  return true;
 }
 
 void ExplainBlame(Finding& finding) {
@@ -86,10 +98,9 @@ WordingRegistration::WordingRegistration(Wording wording) {
 
 void Explain(proto::Report& report) {
   for (Finding& finding : *report.mutable_findings()) {
-    const auto wording = absl::c_find_if(Wordings(), [&](const Wording& each) {
-      return absl::c_linear_search(each.kinds, finding.kind());
-    });
-    if (wording == Wordings().end()) {
+    const Wording* wording = WordingOf(finding.kind(), SourceOf(report));
+    if (wording == nullptr) wording = WordingOf(finding.kind(), Source::kAny);
+    if (wording == nullptr) {
       finding.set_summary("a finding of a kind that needs a newer rankwatch");
       continue;
     }
@@ -97,10 +108,10 @@ void Explain(proto::Report& report) {
     finding.clear_explanation();
     ExplainNotes(finding);
     ExplainPaths(finding);
-    const bool dumps = report.from_dumps();
-    (dumps && wording->describe_dumps != nullptr ? wording->describe_dumps
-                                                 : wording->describe)(finding);
-    if (!dumps || !Advise(wording->dump_rules, finding)) Advise(wording->rules, finding);
+    wording->describe(finding);
+    if (finding.of_first_attempt())
+      finding.set_summary("in the first attempt, " + finding.summary());
+    Advise(wording->rules, finding);
     if (finding.after_capture()) {
       finding.add_explanation(
           "This proves nothing: a CUDA graph was captured here, and its replays are not counted.");

@@ -12,6 +12,8 @@ namespace rankwatch {
 // has. Call it when the report is about to be shown or stored.
 void Explain(proto::Report& report);
 
+enum class Source { kAny, kDumps, kLogs, kStacks };
+
 // How some kinds of finding are put into words.
 struct Wording {
   // Sets the summary, and may add to the explanation.
@@ -21,10 +23,8 @@ struct Wording {
   Evidence has_facts;  // What `describe` and the rules take for granted, if anything.
   Describe describe;
   Rules rules;
-  // Dumps know less than a live job does. These take the place of `describe`, and come before
-  // `rules`.
-  Describe describe_dumps = nullptr;
-  Rules dump_rules;
+  // Other sources know less than a watched job does. A wording for one comes before a general one.
+  Source source = Source::kAny;
 };
 
 const std::vector<Wording>& Wordings();

@@ -1,0 +1,5 @@
+"""`python -m rankwatch` is the `rankwatch` command."""
+
+from rankwatch._installation import rankwatch
+
+rankwatch()

@@ -1,0 +1,212 @@
+#include "watchdog/inspect/jobs.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <string_view>
+#include <utility>
+
+#include "absl/algorithm/container.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
+#include "watchdog/agent/control/process_table.h"
+#include "watchdog/base/files.h"
+#include "watchdog/base/printable.h"
+#include "watchdog/inspect/locals.h"
+#include "watchdog/stacks/python_stacks.h"
+
+namespace rankwatch::inspect {
+namespace {
+
+constexpr int kMaxWorldSize = 1 << 18;
+
+// The variables with a rank and a number of ranks. A launcher's come before a scheduler's, which
+// its workers inherit.
+constexpr std::pair<std::string_view, std::string_view> kRankVariables[] = {
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    {"LOCAL_RANK", "WORLD_SIZE"},
+    {"SLURM_PROCID", "SLURM_NTASKS"}};
+
+struct Place {
+  std::string_view variable;  // Empty for a process that torch.multiprocessing started.
+  int rank = 0, size = 0;
+
+  bool operator==(const Place&) const = default;
+};
+
+struct Process {
+  pid_t parent = 0;
+  std::map<std::string, std::string, std::less<>> variables;
+  bool has_torch = false;
+  std::optional<Place> place;
+
+  std::string Variable(std::string_view name) const {
+    const auto found = variables.find(name);
+    return found == variables.end() ? "" : found->second;
+  }
+};
+
+std::string ProcFile(pid_t pid, std::string_view name) {
+  return ReadFile(absl::StrCat("/proc/", pid, "/", name)).value_or("");
+}
+
+std::optional<Place> PlaceByVariables(const Process& process) {
+  for (const auto& [rank, size] : kRankVariables) {
+    Place place = {rank};
+    // Lightning gives its workers only this, which on the first machine is the rank.
+    if (rank == "LOCAL_RANK" && process.Variable("NODE_RANK") != "0") continue;
+    if (absl::SimpleAtoi(process.Variable(rank), &place.rank) &&
+        absl::SimpleAtoi(process.Variable(size), &place.size) && place.rank >= 0 &&
+        place.rank < place.size && place.size <= kMaxWorldSize) {
+      return place;
+    }
+  }
+  return std::nullopt;
+}
+
+class Table {
+ public:
+  // Only a process that has PyTorch or NCCL loaded can be a rank.
+  explicit Table(const std::vector<pid_t>& pids) {
+    for (const pid_t pid : pids) {
+      const std::optional<ProcessId> id = ProcessId::Of(pid);
+      if (!id) continue;
+      Process& process = processes_[pid];
+      process.parent = id->Parent();
+      const std::string maps = ProcFile(pid, "maps");
+      process.has_torch = absl::StrContains(maps, "/libtorch_python");
+      if (!process.has_torch && !absl::StrContains(maps, "/libnccl")) continue;
+      for (const std::string_view entry : absl::StrSplit(ProcFile(pid, "environ"), '\0')) {
+        process.variables.emplace(
+            std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1))));
+      }
+      const std::string command = id->CommandLine();
+      const bool launches = absl::StrContains(command, "torch.distributed.") ||
+                            absl::StrContains(command, "bin/torchrun");
+      if (!launches) process.place = PlaceByVariables(process);
+    }
+  }
+
+  // What a process sets in its own environment does not show in /proc, but its frames do.
+  void PlaceSpawned(const std::string& py_spy) {
+    for (auto& [pid, process] : processes_) {
+      const auto parent = processes_.find(process.parent);
+      if (!process.has_torch || parent == processes_.end() || !parent->second.has_torch ||
+          (process.place && process.place->variable != "SLURM_PROCID")) {
+        continue;
+      }
+      const std::optional<int> index =
+          Locals::Of(DumpWithPySpy(py_spy, pid, /*with_locals=*/true).value_or("")).spawn_index;
+      if (index && *index >= 0 && *index < kMaxWorldSize) process.place = {.rank = *index};
+    }
+  }
+
+  // Lightning's first process starts the others, and is rank 0.
+  void PlaceLightningsFirst() {
+    for (const auto& [pid, process] : processes_) {
+      if (!process.place || process.place->variable != "LOCAL_RANK" ||
+          !processes_.contains(process.parent))
+        continue;
+      Process& parent = processes_.at(process.parent);
+      if (process.place->rank == 0 || !parent.has_torch || !parent.Variable("LOCAL_RANK").empty())
+        continue;
+      parent.variables = process.variables;
+      parent.place = {"LOCAL_RANK", 0, process.place->size};
+    }
+  }
+
+  // A rank's workers inherit its place. A process above ranks with another kind of place only
+  // started them.
+  std::map<pid_t, const Process*> Ranks() const {
+    std::map<pid_t, const Process*> ranks;
+    for (const auto& [pid, process] : processes_) {
+      if (process.place) ranks[pid] = &process;
+    }
+    for (const auto& [pid, process] : processes_) {
+      size_t depth = 0;
+      for (auto above = processes_.find(process.parent);
+           process.place && above != processes_.end() && ++depth < processes_.size();
+           above = processes_.find(above->second.parent)) {
+        const std::optional<Place>& theirs = above->second.place;
+        if (theirs == process.place) ranks.erase(pid);
+        if (theirs && theirs->variable != process.place->variable) ranks.erase(above->first);
+      }
+    }
+    return ranks;
+  }
+
+ private:
+  std::map<pid_t, Process> processes_;
+};
+
+std::string JobName(const Process& process) {
+  const std::string slurm = process.Variable("SLURM_JOB_ID"),
+                    port = process.Variable("MASTER_PORT");
+  const std::string mpi =
+      process.Variable("PMIX_NAMESPACE") + process.Variable("OMPI_MCA_ess_base_jobid");
+  if (process.place->variable.empty()) return absl::StrCat("spawned by process ", process.parent);
+  if (!port.empty())
+    return absl::StrCat(slurm.empty() ? "" : "slurm-" + slurm + " ", "at ",
+                        process.Variable("MASTER_ADDR"), ":", port);
+  if (!slurm.empty()) return absl::StrCat("slurm-", slurm, ".", process.Variable("SLURM_STEP_ID"));
+  return mpi.empty() ? absl::StrCat("started by process ", process.parent) : "mpi-" + mpi;
+}
+
+}  // namespace
+
+std::vector<pid_t> UsersProcesses() {
+  std::vector<pid_t> pids;
+  std::error_code error;
+  for (std::filesystem::directory_iterator entry("/proc", error); entry != std::default_sentinel;
+       entry.increment(error)) {
+    struct stat owner = {};
+    pid_t pid = 0;
+    if (absl::SimpleAtoi(entry->path().filename().string(), &pid) &&
+        stat(entry->path().c_str(), &owner) == 0 && (geteuid() == 0 || owner.st_uid == geteuid())) {
+      pids.push_back(pid);
+    }
+  }
+  return pids;
+}
+
+absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
+                                               const std::string& py_spy) {
+  std::vector<pid_t> pids = roots.empty() ? UsersProcesses() : roots;
+  for (const pid_t root : roots) {
+    if (!ProcessId::Of(root))
+      return absl::NotFoundError(absl::StrCat("there is no process ", root));
+    for (const ProcessId& each : Descendants(root)) pids.push_back(each.pid);
+  }
+  Table table(pids);
+  table.PlaceSpawned(py_spy);
+  table.PlaceLightningsFirst();
+
+  std::map<std::string, FoundJob> named;
+  for (const auto& [pid, process] : table.Ranks()) {
+    const std::string name = Printable(JobName(*process));
+    FoundJob& job = named[name];
+    job.name = name;
+    job.slurm_job = process->Variable("SLURM_JOB_ID");
+    job.world_size = std::max({job.world_size, process->place->size, process->place->rank + 1});
+    job.one_machine = process->Variable("LOCAL_WORLD_SIZE") == absl::StrCat(job.world_size) &&
+                      (roots.empty() || !absl::c_linear_search(roots, pid));
+    if (const auto [other, fresh] = job.ranks.emplace(process->place->rank, pid); !fresh) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("processes ", other->second, " and ", pid, " are both rank ", other->first,
+                       " of the job ", name, "; name the processes of one job"));
+    }
+  }
+  std::vector<FoundJob> jobs;
+  jobs.reserve(named.size());
+  for (auto& [name, job] : named) jobs.push_back(std::move(job));
+  return jobs;
+}
+
+}  // namespace rankwatch::inspect

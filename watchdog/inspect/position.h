@@ -1,0 +1,19 @@
+#ifndef WATCHDOG_INSPECT_POSITION_H_
+#define WATCHDOG_INSPECT_POSITION_H_
+
+#include <optional>
+
+#include "proto/inspection.pb.h"
+#include "proto/report.pb.h"
+
+namespace rankwatch::inspect {
+
+// The wait that the thread is in, with no ranks. Nothing if it is elsewhere.
+std::optional<proto::ShownWait> WaitOf(const proto::ThreadStack& thread, bool uses_gpu);
+
+// Of the first of the rank's own threads that is in one.
+std::optional<proto::ShownWait> WaitOf(const proto::SeenRank& rank);
+
+}  // namespace rankwatch::inspect
+
+#endif  // WATCHDOG_INSPECT_POSITION_H_
