@@ -188,6 +188,10 @@ def test_log_that_is_cut_anywhere_never_blames_a_rank_that_only_suffered(analyze
         assert answer(analyze("".join(lines[start:end]) + lines[end][:9]))[0][2] == [1]
 
 
+def test_stray_nul_does_not_make_a_log_binary(analyze):
+    analyze("step 1\0\n" + RAISED).error("RANK_EXITED", [1])
+
+
 def test_standard_input(shell):
     (shell.folder / "log").write_text(hung())
     for command in ("cat log | rankwatch analyze", "gzip <log | rankwatch analyze -", "rankwatch analyze <log"):

@@ -5,6 +5,7 @@
 #include <system_error>
 #include <utility>
 
+#include "absl/algorithm/container.h"
 #include "absl/strings/match.h"
 #include "re2/re2.h"
 #include "watchdog/inspect/inspection_files.h"
@@ -74,7 +75,8 @@ class Search {
       const bool is_trace = start.starts_with(trace::kMagic) ||
                             absl::StrContains(path.filename().string(), trace::kExtension);
       const bool is_wide = start.starts_with("\xff\xfe") || start.starts_with("\xfe\xff");
-      const bool is_text = !start.empty() && (is_wide || !absl::StrContains(start, '\0'));
+      const bool is_text =
+          !start.empty() && (is_wide || 16 * absl::c_count(start, '\0') < std::ssize(start));
       // A job may print a dictionary first.
       const bool may_be_dump =
           flight::MayBeDump(start) &&
