@@ -43,7 +43,8 @@ HANG = ["all_reduce:1 wait", "all_reduce:2 wait"]
         (["coordinator", "--listen=0.0.0.0:0"], "--insecure"),
         (["coordinator", "--listen=127.0.0.1:0", "--state-dir=/proc/state"], "cannot write"),
         (["analyze", "nothing"], "cannot read nothing"),
-        (["analyze", "/proc/self/status"], "not a rankwatch trace or a Flight Recorder dump; give a run's --out"),
+        (["analyze", "/proc/self/status"], "found no failure in the log"),
+        (["analyze", "/bin/true"], "not a rankwatch trace, a Flight Recorder dump or a log; give a job's logs"),
     ],
 )
 def test_wrong_usage_gets_one_line(shell, words, cause):

@@ -159,7 +159,9 @@ absl::StatusOr<std::string> OutFolder::FindHost(absl::FunctionRef<std::string()>
       absl::Status read = Read(file_, job_);
       if (!read.ok() || !TryLock(file_, kHost, F_WRLCK)) return read;
       job_.set_address(host());
-      return Write(file_, job_);
+      // The job runs while the coordinator starts, and may have written a file of its own here.
+      proto::JobFile there;
+      return Read(file_, there).ok() ? Write(file_, job_) : absl::OkStatus();
     });
   }
   if (!status.ok()) return status;
