@@ -30,7 +30,8 @@ def free_port():
 
 
 def without_what_varies(text):
-    return re.sub(r"process \d+ on \S+|/\S*/(?=examples/)", "", text)
+    """A path keeps as many of the folders above the checkout as fit, so it may not start with a slash."""
+    return re.sub(r"process \d+ on \S+|\S*/(?=examples/)", "", text)
 
 
 def test_readme_commands_work_in_order_and_give_its_report(shell):
