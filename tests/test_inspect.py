@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -43,14 +44,23 @@ def once_it_hangs(shell, pid, kind):
     return wait_until(found, f"a {kind}")
 
 
-def rank_pids(shell):
-    pids = {}
+def command_of(pid):
+    return Path(f"/proc/{pid}/comm").read_text().strip()
+
+
+def ranks_of(shell):
+    ranks = {}
     for pid in shell.processes():
         with open(f"/proc/{pid}/environ", "rb") as file:
             variables = dict(each.partition(b"=")[::2] for each in file.read().split(b"\0"))
         if b"RANK" in variables:
-            pids[int(variables[b"RANK"])] = pid
-    return [pids[rank] for rank in sorted(pids)]
+            ranks[pid] = int(variables[b"RANK"])
+    return ranks
+
+
+def rank_pids(shell):
+    ranks = ranks_of(shell)
+    return sorted(ranks, key=ranks.get)
 
 
 def test_absent_rank_is_named_and_the_job_goes_on(shell, each_backend):
@@ -92,6 +102,16 @@ def test_machines_give_one_report_and_what_cannot_be_traced_is_said(shell, pytho
     assert blind.findings == []
     assert f"`sudo {PREFIX.resolve()}/bin/rankwatch inspect {first} {others[0]} {others[1]}`" in blind.text
     assert "sleeping" in blind.text
+
+
+def test_wrapper_above_one_rank_does_not_make_the_others_dead(shell, python):
+    job = launch(shell, python, 2, "--no-python", "sh", "-c", '"$@"; exit', "-", python, JOB, "absent")
+    job.wait_for("at the fault", 2)
+    once_it_hangs(shell, job.process.pid, "STALL")
+    shutil.rmtree(shell.folder / "out")
+    wrapper = next(pid for pid, rank in ranks_of(shell).items() if rank == 0 and command_of(pid) == "sh")
+    printed = inspect(shell, wrapper).stdout
+    assert "rank 1, out of sight" in printed and "for rank 1" not in printed
 
 
 def test_rank_at_another_line_and_rank_that_is_stopped(shell, python):

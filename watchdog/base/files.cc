@@ -48,6 +48,10 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
   return absl::ErrnoToStatus(errno, "cannot read " + path.string());
 }
 
+std::string ProcFile(pid_t pid, std::string_view name) {
+  return ReadFile(absl::StrCat("/proc/", pid, "/", name)).value_or("");
+}
+
 std::string ToJson(const google::protobuf::Message& message) {
   std::string json;
   // Only a well-known type with a value that JSON lacks can fail.

@@ -1,6 +1,8 @@
 #ifndef WATCHDOG_BASE_FILES_H_
 #define WATCHDOG_BASE_FILES_H_
 
+#include <sys/types.h>
+
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -18,6 +20,9 @@ absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view con
 // Reads at most the first `max_bytes`.
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      size_t max_bytes = SIZE_MAX);
+
+// A file of /proc/PID, or nothing if it cannot be read.
+std::string ProcFile(pid_t pid, std::string_view name);
 
 // With the fields' names as they are declared.
 std::string ToJson(const google::protobuf::Message& message);

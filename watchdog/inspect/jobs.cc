@@ -53,10 +53,6 @@ struct Process {
   }
 };
 
-std::string ProcFile(pid_t pid, std::string_view name) {
-  return ReadFile(absl::StrCat("/proc/", pid, "/", name)).value_or("");
-}
-
 std::optional<Place> PlaceByVariables(const Process& process) {
   for (const auto& [rank, size] : kRankVariables) {
     Place place = {rank};
@@ -195,13 +191,19 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
     job.name = name;
     job.slurm_job = process->Variable("SLURM_JOB_ID");
     job.world_size = std::max({job.world_size, process->place->size, process->place->rank + 1});
-    job.one_machine = process->Variable("LOCAL_WORLD_SIZE") == absl::StrCat(job.world_size) &&
-                      (roots.empty() || !absl::c_linear_search(roots, pid));
+    job.one_machine = process->Variable("LOCAL_WORLD_SIZE") == absl::StrCat(job.world_size);
     if (const auto [other, fresh] = job.ranks.emplace(process->place->rank, pid); !fresh) {
       return absl::FailedPreconditionError(
           absl::StrCat("processes ", other->second, " and ", pid, " are both rank ", other->first,
                        " of the job ", name, "; name the processes of one job"));
     }
+  }
+  // A rank that is not below the roots may still be alive.
+  const Table everyone(roots.empty() ? std::vector<pid_t>() : UsersProcesses());
+  for (const auto& [pid, process] : everyone.Ranks()) {
+    const auto job = named.find(Printable(JobName(*process)));
+    if (job != named.end() && !job->second.ranks.contains(process->place->rank))
+      job->second.one_machine = false;
   }
   std::vector<FoundJob> jobs;
   jobs.reserve(named.size());

@@ -17,7 +17,7 @@ struct FoundJob {
   std::string name;
   std::string slurm_job;
   int world_size = 0;
-  bool one_machine = false;
+  bool one_machine = false;  // A rank that is not in `ranks` has no process.
   std::map<int, pid_t> ranks;
 };
 

@@ -120,8 +120,7 @@ Finding OfWaits(const proto::Inspection& inspection, const Census& census) {
   return finding;
 }
 
-std::optional<Finding> Judge(const proto::Inspection& inspection) {
-  const Census census(inspection);
+std::optional<Finding> Judge(const proto::Inspection& inspection, const Census& census) {
   // A rank that moves from call to call may be what the others wait for, and will come.
   if (!census.waiting.empty() &&
       (census.others == 0 || !census.elsewhere.empty() || census.waiting.size() > census.others)) {
@@ -146,7 +145,8 @@ proto::Report ReportOn(const proto::Inspection& inspection) {
   report.set_job(inspection.job());
   report.set_world_size(inspection.world_size());
   report.set_ranks_seen(inspection.ranks_size());
-  if (std::optional<Finding> finding = Judge(inspection)) {
+  const Census census(inspection);
+  if (std::optional<Finding> finding = Judge(inspection, census)) {
     finding->set_settled(true);
     finding->set_seconds(inspection.seconds());
     for (const SeenRank& rank : inspection.ranks()) {
@@ -166,8 +166,7 @@ proto::Report ReportOn(const proto::Inspection& inspection) {
     if (inspection.privileged_command().empty())
       *report.mutable_unchecked() = evidence.stack_problems();
   }
-  if (const std::set<int> unseen = Census(inspection).unseen;
-      !unseen.empty() && !inspection.one_machine()) {
+  if (const std::set<int>& unseen = census.unseen; !unseen.empty() && !inspection.one_machine()) {
     report.add_unchecked(RanksPhrase(std::vector(unseen.begin(), unseen.end())) + ", out of sight");
   }
   if (!inspection.privileged_command().empty()) {

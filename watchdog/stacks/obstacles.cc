@@ -32,10 +32,6 @@ struct SystemCall {
   std::array<uint64_t, 4> arguments = {};
 };
 
-std::string ProcFile(pid_t pid, std::string_view name) {
-  return ReadFile(absl::StrCat("/proc/", pid, "/", name)).value_or("");
-}
-
 SystemCall SystemCallOf(pid_t pid, pid_t tid) {
   std::istringstream line(ProcFile(pid, absl::StrCat("task/", tid, "/syscall")));
   SystemCall call;

@@ -26,7 +26,7 @@ struct Stat {
 };
 
 std::optional<Stat> ReadStat(pid_t pid) {
-  const std::string text = ReadFile(absl::StrCat("/proc/", pid, "/stat")).value_or("");
+  const std::string text = ProcFile(pid, "stat");
   // The fields of proc(5) from the third on; the second is a name that may hold anything.
   const std::vector<std::string_view> fields =
       absl::StrSplit(std::string_view(text).substr(text.rfind(')') + 1), ' ', absl::SkipEmpty());
@@ -109,13 +109,11 @@ void ProcessId::Signal(int signal) const {
   if (Running()) kill(pid, signal);
 }
 
-std::string ProcessId::CommandLine() const {
-  return ReadFile(absl::StrCat("/proc/", pid, "/cmdline")).value_or("");
-}
+std::string ProcessId::CommandLine() const { return ProcFile(pid, "cmdline"); }
 
 uint64_t ProcessId::BytesStored() const {
   constexpr std::string_view kField = "\nwrite_bytes:";
-  const std::string text = ReadFile(absl::StrCat("/proc/", pid, "/io")).value_or("");
+  const std::string text = ProcFile(pid, "io");
   const size_t at = text.find(kField);
   return at == std::string::npos ? 0 : std::strtoull(&text[at + kField.size()], nullptr, 10);
 }
