@@ -4,13 +4,12 @@ import os
 import re
 import shlex
 import shutil
-import socket
 import subprocess
 import sys
 
 import pytest
 
-from tests.harness import ROOT, STOPPED
+from tests.harness import ROOT, STOPPED, free_port
 from tools.dev import bazel
 from tools.dev.environments import pypi_environment
 
@@ -21,12 +20,6 @@ DEV_COMMANDS = ["example", "demo", "test", "lint", "bench", "sanitize", "fuzz", 
 def readme_commands():
     prose = re.sub(r"```.*?```", "", README, flags=re.DOTALL)
     return [shlex.split(line, comments=True) for line in re.findall(r"^    (\S.*)", prose, re.MULTILINE)]
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def without_what_varies(text):

@@ -6,6 +6,7 @@
 
 #include <nccl.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <set>
@@ -21,6 +22,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "rankwatch/key_order.h"
 #include "rankwatch/keyed_values.h"
 #include "rankwatch/rankwatch.h"
 #include "rankwatch/staging.h"
@@ -79,12 +81,17 @@ class Communicator {
   }
 
   // The mean of one host value over the ranks. Waits for the stream, as does the next function.
+  //
+  // Under `rankwatch run --repair`, a rank adds zeros for the keys of a loop that it lacks. For
+  // that, every rank must give the loop's keys, and call this once for each, in their order.
   absl::StatusOr<float> Mean(float value, const Label& label = {}, Where where = Where::current()) {
-    LabelNextCall({}, where);
-    rankwatch_value(label.key.c_str(), value);
-    const absl::Status status = OnHost(std::span(&value, 1), [&](void* data) {
-      return AllReduce(data, 1, ncclFloat, ncclAvg, label, where);
-    });
+    const auto at = std::ranges::find(label.keys, label.key);
+    const bool repairs = rankwatch_repairs() != 0 && at != label.keys.end();
+    absl::Status status;
+    if (repairs && at == label.keys.begin()) status = AgreeOnKeys(label.keys, where);
+    if (repairs && status.ok()) status = AddZerosUpTo(label.key, where);
+    if (status.ok()) status = Average(value, label, where);
+    if (repairs && status.ok() && at + 1 == label.keys.end()) status = AddZerosUpTo("", where);
     return status.ok() ? absl::StatusOr<float>(value) : status;
   }
 
@@ -126,9 +133,18 @@ class Communicator {
     return status.ok() ? staging_->Download(std::as_writable_bytes(values), stream_) : status;
   }
 
-  absl::Status LearnKeys(const KeyedValues& values, Where where) {
+  absl::Status Average(float& value, const Label& label, Where where) {
+    LabelNextCall({}, where);
+    rankwatch_value(label.key.c_str(), value);
+    return OnHost(std::span(&value, 1),
+                  [&](void* data) { return AllReduce(data, 1, ncclFloat, ncclAvg, label, where); });
+  }
+
+  // Each rank's list.
+  absl::StatusOr<std::vector<internal::Keys>> GatherKeys(std::span<const std::string> own,
+                                                         Where where) {
     std::string mine;
-    for (const auto& entry : values) absl::StrAppend(&mine, absl::CEscape(entry.first), "\n");
+    for (const std::string& key : own) absl::StrAppend(&mine, absl::CEscape(key), "\n");
     uint64_t bytes = mine.size();
     absl::Status status = OnHost(std::span(&bytes, 1), [&](void* data) {
       return AllReduce(data, 1, ncclUint64, ncclMax, {}, where);
@@ -144,17 +160,61 @@ class Communicator {
     });
     if (!status.ok()) return status;
 
+    std::vector<internal::Keys> lists(size_);
+    for (int rank = 0; rank < size_; ++rank) {
+      lists[rank] = absl::StrSplit(all.substr(bytes * rank, bytes), '\n');
+      lists[rank].pop_back();
+      for (std::string& key : lists[rank]) {
+        if (!absl::CUnescape(key, &key))
+          return absl::DataLossError("the ranks' calls are out of step");
+      }
+    }
+    return lists;
+  }
+
+  absl::Status LearnKeys(const KeyedValues& values, Where where) {
+    internal::Keys own;
+    for (const auto& entry : values) own.push_back(entry.first);
+    const absl::StatusOr<std::vector<internal::Keys>> lists = GatherKeys(own, where);
+    if (!lists.ok()) return lists.status();
     std::set<std::string> keys;
     if (known_keys_.size() <= kMaxIdleKeys) keys.insert(known_keys_.begin(), known_keys_.end());
-    std::erase(all, '\0');
-    all.pop_back();
-    for (const absl::string_view line : absl::StrSplit(all, '\n')) {
-      std::string key;
-      if (!absl::CUnescape(line, &key))
-        return absl::DataLossError("the ranks' calls are out of step");
-      keys.insert(std::move(key));
-    }
+    for (const internal::Keys& list : *lists) keys.insert(list.begin(), list.end());
     known_keys_.assign(keys.begin(), keys.end());
+    return absl::OkStatus();
+  }
+
+  // One call shows whether the lists are equal. It goes through NCCL, so that every rank has the
+  // same answer whatever becomes of rankwatch.
+  absl::Status AgreeOnKeys(std::span<const std::string> own, Where where) {
+    loop_.clear();
+    const uint64_t hash = internal::HashOfKeys(own);
+    uint64_t bounds[] = {hash, ~hash};
+    const absl::Status status = OnHost(std::span<uint64_t>(bounds), [&](void* data) {
+      return AllReduce(data, 2, ncclUint64, ncclMax, {"the loop's keys"}, where);
+    });
+    if (!status.ok() || bounds[0] == ~bounds[1]) return status;
+    const absl::StatusOr<std::vector<internal::Keys>> lists = GatherKeys(own, where);
+    if (!lists.ok()) return lists.status();
+    loop_ = internal::OneOrder(*lists);
+    turn_ = 0;
+    std::vector<const char*> lacking;
+    for (const std::string& key : loop_) {
+      if (std::ranges::find(own, key) == own.end()) lacking.push_back(key.c_str());
+    }
+    LabelNextCall({}, where);
+    rankwatch_repaired(lacking.data(), lacking.size());
+    return absl::OkStatus();
+  }
+
+  // For the keys of `loop_` before `key`, or for all that are left if it is none of them.
+  absl::Status AddZerosUpTo(const std::string& key, Where where) {
+    while (turn_ < loop_.size()) {
+      const std::string& next = loop_[turn_++];
+      if (next == key) break;
+      float zero = 0;
+      if (absl::Status status = Average(zero, {next, loop_}, where); !status.ok()) return status;
+    }
     return absl::OkStatus();
   }
 
@@ -175,6 +235,8 @@ class Communicator {
   int rank_ = 0;
   int size_ = 1;
   std::vector<std::string> known_keys_;  // Sorted, and the same on every rank.
+  internal::Keys loop_;                  // Every rank's keys, in a loop that is being repaired.
+  size_t turn_ = 0;
 };
 
 }  // namespace rankwatch

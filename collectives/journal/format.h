@@ -27,7 +27,7 @@
 
 namespace rankwatch::journal {
 
-inline constexpr uint64_t kMagic = 0x354c4e524a5752;  // "RWJRNL5"
+inline constexpr uint64_t kMagic = 0x364c4e524a5752;  // "RWJRNL6"
 inline constexpr size_t kDefaultRingBytes = size_t{4} << 20;
 inline constexpr size_t kMaxPayloadBytes = size_t{512} << 10;
 
@@ -91,6 +91,15 @@ struct Question {
   std::atomic<uint32_t> answered;
 };
 
+// Under --rescue. The agent or the process asks once, and a thread of the process then saves.
+struct Rescue {
+  enum State : uint32_t { kNothingToSave, kReady, kAsked, kUnderWay, kOver };
+
+  std::atomic<uint32_t> state;  // A futex.
+  // From the agent: the first step whose update a finding puts in doubt, plus one; or zero.
+  std::atomic<uint64_t> doubted_from;
+};
+
 // Enough of a thread to unwind its stack elsewhere.
 struct ThreadSnapshot {
   static constexpr int kFramePointer = 6, kStackPointer = 7, kProgramCounter = 16;
@@ -112,6 +121,7 @@ struct Header {
   int32_t launcher_nodes;
   uint32_t attempt;  // Restarts so far and restarts allowed, from an elastic launcher.
   uint32_t max_restarts;
+  bool repairs;
 
   // Written by the process. Offsets only grow; the ring's size is a power of two.
   alignas(64) std::atomic<uint64_t> head;
@@ -135,6 +145,8 @@ struct Header {
   Question python_question;
   uint32_t python_bytes;
   char python_stacks[256 << 10];
+
+  Rescue rescue;
 
   // The agent sets `may_signal` and `snapshot.tid` before it asks.
   Question native_question;
@@ -257,7 +269,9 @@ struct Mark {
 // Followed by the text.
 // By kind, the text is several fields with zero bytes between them:
 //   EMPTY_INPUT                        the name, then each size of its shape
-//   UNUSED_PARAMETERS, FEWER_OUTPUTS   how many names are left out, then the names
+//   UNUSED_PARAMETERS, FEWER_OUTPUTS,
+//   ZEROS_FOR_KEYS, ZEROS_FOR_GRADIENTS  how many names are left out, then the names
+//   RESCUED                            the step, then the path
 //   SAMPLES                            a name and its value, in turn
 struct Note {
   uint64_t time_ns;

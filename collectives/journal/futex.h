@@ -19,6 +19,13 @@ inline void WaitForChange(const std::atomic<uint32_t>& word, uint32_t seen, int6
   syscall(SYS_futex, &word, FUTEX_WAIT, seen, &timeout, nullptr, 0);
 }
 
+// Changes `word` only if it is `from`, and returns whether it was.
+inline bool ChangeAndWake(std::atomic<uint32_t>& word, uint32_t from, uint32_t to) {
+  if (!word.compare_exchange_strong(from, to)) return false;
+  syscall(SYS_futex, &word, FUTEX_WAKE, INT_MAX, nullptr, nullptr, 0);
+  return true;
+}
+
 // Returns the new value.
 inline uint32_t AdvanceAndWake(std::atomic<uint32_t>& word) {
   const uint32_t value = ++word;

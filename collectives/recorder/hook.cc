@@ -100,6 +100,17 @@ RANKWATCH_API void rankwatch_hook_await(uint32_t member, uint64_t sequence) {
   if (Session* session = Session::Get()) recorder::Await(*session, member, sequence);
 }
 
+// The number that the member's next collective will have.
+RANKWATCH_API uint64_t rankwatch_hook_next_call(uint32_t member) {
+  Session* session = Session::Get();
+  return session != nullptr ? session->members[journal::SlotOf(member)].collectives + 1 : 0;
+}
+
+RANKWATCH_API uint64_t rankwatch_hook_verified(uint32_t member) {
+  Session* session = Session::Get();
+  return session != nullptr ? session->journal.Verified(member) : 0;
+}
+
 RANKWATCH_API void rankwatch_hook_gate() {
   if (Session* session = Session::Get()) recorder::PassGate(*session);
 }

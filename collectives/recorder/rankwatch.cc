@@ -1,6 +1,8 @@
 #include "rankwatch/rankwatch.h"
 
 #include <cmath>
+#include <cstdio>
+#include <cstring>
 
 #include "collectives/recorder/definitions.h"
 #include "collectives/recorder/gate.h"
@@ -61,4 +63,26 @@ void rankwatch_value(const char* key, double value) {
   if (site == 0) site = recorder::DefineNativeSite(*session, __builtin_return_address(0));
   recorder::RecordNonFinite(*session, thread.last_member(), /*sequence=*/0, thread.step(),
                             key ? recorder::DefineKeys(*session, {&key, 1}) : 0, site);
+}
+
+int rankwatch_repairs() {
+  const Session* session = Session::Get();
+  return session != nullptr && session->settings.repairs;
+}
+
+void rankwatch_repaired(const char* const* keys, size_t count) {
+  constexpr size_t kMaxNamed = 6, kMaxKeyBytes = 128;
+  Session* session = Session::Get();
+  if (session == nullptr || keys == nullptr || count == 0) return;
+  // The fields are as in journal::Note.
+  char text[32 + kMaxNamed * (kMaxKeyBytes + 1)] = {};
+  const size_t named = count < kMaxNamed ? count : kMaxNamed;
+  size_t bytes = std::snprintf(text, sizeof text, "%zu", count - named);
+  for (size_t i = 0; i < named; ++i) {
+    const size_t size = strnlen(keys[i], kMaxKeyBytes);
+    std::memcpy(text + bytes + 1, keys[i], size);
+    bytes += size + 1;
+  }
+  recorder::RecordNote(*session, recorder::kZerosForKeys, {text, bytes},
+                       ThreadState::Get().NextLabel().site);
 }

@@ -52,6 +52,14 @@ RANKWATCH_API void rankwatch_loading(int loading);
  * first rank with NaN or infinity gets a warning. */
 RANKWATCH_API void rankwatch_value(const char* key, double value);
 
+/* Whether the program runs under `rankwatch run --repair`, and so should add zeros for the keys
+ * that a rank lacks. The C++ API's Communicator::Mean does. */
+RANKWATCH_API int rankwatch_repairs(void);
+
+/* Says that this rank has added zeros for these keys, at the line last given to rankwatch_site. The
+ * report then has a REPAIRED warning. */
+RANKWATCH_API void rankwatch_repaired(const char* const* keys, size_t count);
+
 #ifdef __cplusplus
 }
 #endif

@@ -59,6 +59,11 @@ uint32_t NumberIn(const char* variable) {
   return text == nullptr ? 0 : static_cast<uint32_t>(std::strtoul(text, nullptr, 10));
 }
 
+bool IsOn(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text != nullptr && std::strcmp(text, "on") == 0;
+}
+
 // A parent that is not watched may collect the status before the agent can read it.
 void RecordExit(int status, void*) {
   if (Session* session = Session::Get()) {
@@ -86,6 +91,7 @@ bool ShareJournal(Session& session) {
     session.journal.header().launcher_nodes = static_cast<int32_t>(NumberIn("GROUP_WORLD_SIZE"));
     session.journal.header().attempt = NumberIn("TORCHELASTIC_RESTART_COUNT");
     session.journal.header().max_restarts = NumberIn("TORCHELASTIC_MAX_RESTARTS");
+    session.journal.header().repairs = session.settings.repairs;
     shared = journal::SendJournal(session.settings.agent, fd);
     if (!shared) munmap(memory, kJournalBytes);
   }
@@ -104,8 +110,8 @@ Session* Create() {
     if (std::strcmp(gate, "step") == 0) session->settings.check = Settings::Check::kStep;
     if (std::strcmp(gate, "op") == 0) session->settings.check = Settings::Check::kOp;
   }
-  const char* gpu_events = std::getenv("RANKWATCH_USE_GPU_EVENTS");
-  session->settings.gpu_events = gpu_events != nullptr && std::strcmp(gpu_events, "on") == 0;
+  session->settings.gpu_events = IsOn("RANKWATCH_USE_GPU_EVENTS");
+  session->settings.repairs = IsOn("RANKWATCH_ADD_ZEROS");
   if (ShareJournal(*session)) return session;
   std::free(session);
   return nullptr;

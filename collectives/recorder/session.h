@@ -20,6 +20,7 @@ struct Settings {
   char agent[65];   // RANKWATCH_AGENT: the name of the agent's sockets.
   Check check;      // RANKWATCH_GATE: step or op. Anything else never holds.
   bool gpu_events;  // RANKWATCH_USE_GPU_EVENTS: on.
+  bool repairs;     // RANKWATCH_ADD_ZEROS: on.
 };
 
 // Whether CUDA events follow a member's calls. One that they cannot follow settles it.

@@ -1,7 +1,7 @@
 """Starts the ranks of a test job by forking, which imports torch once instead of once per rank.
 
 With JOB_BACKEND=nccl they use the simulated GPU. Its operators then compute right values, unless HOSTS_RUN_AHEAD is
-set. With JOB_EAGER, init_process_group is given the device.
+set. With JOB_EAGER, init_process_group is given the device. With JOB_PORT, the store is a server and not a file.
 """
 
 import os
@@ -24,7 +24,8 @@ def _rank_main(rank, size, folder, body):
     if BACKEND == "nccl":
         torch.cuda.set_device(rank)
         torch.set_default_device("cuda")
-    dist.init_process_group(BACKEND, init_method=f"file://{folder}/store", rank=rank, world_size=size, **options)
+    store = f"tcp://127.0.0.1:{os.environ['JOB_PORT']}" if "JOB_PORT" in os.environ else f"file://{folder}/store"
+    dist.init_process_group(BACKEND, init_method=store, rank=rank, world_size=size, **options)
     body(rank)
     dist.barrier()
     dist.destroy_process_group()

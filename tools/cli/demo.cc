@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tools/cli/commands.h"
 #include "watchdog/base/child.h"
 #include "watchdog/report/layout/console.h"
@@ -15,13 +16,15 @@ namespace rankwatch::cli {
 namespace {
 
 // Runs the trainer under `rankwatch run`, and returns its exit status, or -1.
-int Act(std::string_view story, const std::string& ranks, const std::string& reduce) {
-  const std::vector<std::string> words = {Prefix() / "bin" / "rankwatch",       "run", "--",
-                                          Prefix() / "bin" / "rankwatch-train", ranks, reduce};
-  std::fputs(
-      absl::StrCat("\n", story, "\n\n$ rankwatch run -- rankwatch-train ", ranks, " ", reduce, "\n")
-          .c_str(),
-      stdout);
+int Act(std::string_view story, std::vector<std::string> flags, const std::string& reduce) {
+  flags.insert(flags.begin(), "run");
+  std::fputs(absl::StrCat("\n", story, "\n\n$ rankwatch ", absl::StrJoin(flags, " "),
+                          " -- rankwatch-train --ranks=4 ", reduce, "\n")
+                 .c_str(),
+             stdout);
+  std::vector<std::string> words = {Prefix() / "bin" / "rankwatch", "--",
+                                    Prefix() / "bin" / "rankwatch-train", "--ranks=4", reduce};
+  words.insert(words.begin() + 1, flags.begin(), flags.end());
   std::fflush(stdout);
   const absl::StatusOr<pid_t> child = StartChild(words, environ);
   int status = 0;
@@ -32,13 +35,16 @@ int Act(std::string_view story, const std::string& ranks, const std::string& red
 int Demo() {
   if (Act("1. The bug. Four ranks train a detector, and each logged value has its own all-reduce.\n"
           "   Sooner or later one rank's batch has no ground truth, and so two values fewer.",
-          "--ranks=4", "--reduce=per-key") != kFoundError) {
+          {}, "--reduce=per-key") != kFoundError) {
     Say("the demo failed: the first run should have been stopped");
     return 1;
   }
-  if (Act("2. The fix. The same job, with one all-reduce that tolerates missing keys.", "--ranks=4",
+  if (Act("2. The repair. The same job goes on, since a rank adds zeros for the values that it "
+          "lacks.",
+          {"--repair"}, "--reduce=per-key") != 0 ||
+      Act("3. The fix. The same job, with one all-reduce that tolerates missing keys.", {},
           "--reduce=present") != 0) {
-    Say("the demo failed: the second run should have trained to the end");
+    Say("the demo failed: the last run should have trained to the end");
     return 1;
   }
   return 0;
@@ -47,7 +53,7 @@ int Demo() {
 }  // namespace
 
 void AddDemo(CLI::App& app, int& status) {
-  app.add_subcommand("demo", "Show the missing-loss-key hang being caught, then the fixed run")
+  app.add_subcommand("demo", "Show the missing-loss-key hang being caught, repaired, and fixed")
       ->footer("Example: rankwatch demo")
       ->callback([&status] { status = Demo(); });
 }

@@ -57,12 +57,18 @@ absl::Status ParseTime(const std::string& text, bool may_be_zero, absl::Duration
       absl::StrCat("a time", may_be_zero ? "" : " above zero", ", such as 30s, 10m or 1h30m"));
 }
 
+std::string VariableOf(const std::string& flag) {
+  return "RANKWATCH_" + absl::StrReplaceAll(absl::AsciiStrToUpper(flag.substr(2)), {{"-", "_"}});
+}
+
 }  // namespace
+
+void AddSwitch(CLI::App& command, const std::string& name, bool& value, const char* help) {
+  command.add_flag(name, value, help)->envname(VariableOf(name));
+}
 
 void AddFlag(CLI::App& command, const std::string& name, const std::string& type,
              const std::string& initial, const char* help, ParseFlag parse) {
-  const std::string variable =
-      "RANKWATCH_" + absl::StrReplaceAll(absl::AsciiStrToUpper(name.substr(2)), {{"-", "_"}});
   const auto take = [name, parse = std::move(parse)](const std::string& text) {
     if (const absl::Status status = parse(text); !status.ok()) {
       throw CLI::ValidationError(name, absl::StrCat("'", text, "' is not ", status.message()));
@@ -71,7 +77,7 @@ void AddFlag(CLI::App& command, const std::string& name, const std::string& type
   take(initial);
   command.add_option_function<std::string>(name, take, help)
       ->type_name(type)
-      ->envname(variable)
+      ->envname(VariableOf(name))
       ->default_str(initial);
 }
 

@@ -24,6 +24,9 @@ using ParseFlag = std::function<absl::Status(const std::string&)>;
 void AddFlag(CLI::App& command, const std::string& name, const std::string& type,
              const std::string& initial, const char* help, ParseFlag parse);
 
+// A flag that needs no value, and is off by default. Its variable is 1 or 0.
+void AddSwitch(CLI::App& command, const std::string& name, bool& value, const char* help);
+
 // In these, the default is what `value` holds.
 void AddFlag(CLI::App& command, const std::string& name, std::string& value, const char* type,
              const char* help);

@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
@@ -80,8 +81,12 @@ class RunFlags {
               return TimeOrZero(options_.agent.timeout)(text == "off" ? "0" : text);
             });
     AddFlag(command, "--grace", "TIME", "30s",
-            "How long a checkpoint that is being written may delay a stop",
+            "How long a checkpoint that is being written, or a rescue, may delay a stop",
             TimeOrZero(options_.agent.grace));
+    AddSwitch(command, "--repair", options_.repair,
+              "Add zeros for the keys and gradients that a rank lacks, so that the job goes on");
+    AddFlag(command, "--rescue", options_.agent.rescue, "DIR",
+            "Save the weights and optimizers of the last good step here before ranks are ended");
     AddChoiceFlag(command, "--gpu-events", options_.gpu_events, {"on", "off"},
                   "Whether CUDA events follow each NCCL call on its GPU");
     AddFlag(command, "--job", options_.agent.job, "NAME",
@@ -98,12 +103,31 @@ class RunFlags {
   absl::StatusOr<RunOptions> Check() {
     Agent::Options& agent = options_.agent;
     if (absl::Status status = CheckCoordinator(); !status.ok()) return status;
+    if (absl::Status status = CheckRescue(); !status.ok()) return status;
     if (names_kinds_)
       agent.escalated = Escalated(agent.stop_on, agent.timeout > absl::ZeroDuration());
     return options_;
   }
 
  private:
+  // A folder that cannot be written is better known now than when the job has failed.
+  absl::Status CheckRescue() {
+    std::string& folder = options_.agent.rescue;
+    if (folder.empty()) return absl::OkStatus();
+    if (options_.agent.grace == absl::ZeroDuration()) {
+      return absl::InvalidArgumentError(
+          "--rescue needs time to save in, so give a --grace above 0");
+    }
+    std::error_code error;
+    std::filesystem::create_directories(folder, error);
+    if (error || access(folder.c_str(), W_OK | X_OK) != 0) {
+      return absl::ErrnoToStatus(error ? error.value() : errno,
+                                 "--rescue cannot write to " + folder);
+    }
+    folder = std::filesystem::absolute(folder, error);
+    return absl::OkStatus();
+  }
+
   absl::Status CheckCoordinator() {
     auto& [daemon, listen, credentials, networked] = options_.coordinator;
     if (daemon.empty() && listen.empty()) return absl::OkStatus();

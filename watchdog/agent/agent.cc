@@ -154,9 +154,11 @@ void Agent::TakeVerdicts(absl::Time now) {
   std::vector<proto::Verdict> verdicts = uplink_.Poll(now);
   if (uplink_.TakeRestart()) known_.NoticeRestart();
   for (proto::Verdict& verdict : verdicts) {
+    const bool has_report = verdict.has_report();
     known_.Take(verdict, options_.clock());
     // An error must close the gates before the verified calls that came with it can open one.
     if (enforcer_.Fatal() != nullptr) MoveGates(now);
+    if (has_report) rescuer_.PassOnDoubts(report_, options_.stop_on);
     journals_.SetVerified(verdict.verified());
     for (const auto& [process, request] : verdict.stack_requests()) {
       stack_taker_.Ask(process, request, journals_.StackTargets(process));
@@ -213,6 +215,19 @@ void Agent::MoveGates(absl::Time now) {
   enforcer_.MoveGates(/*coming=*/up && !lagging);
 }
 
+absl::Duration Agent::RescueWeights(const Victims& victims) {
+  if (options_.rescue.empty()) return options_.grace;
+  const absl::Time start = Now();
+  for (const auto& [process, problem] :
+       rescuer_.Save(victims.ids, options_.grace, [this] { Turn(); })) {
+    proto::Event& event = sender_.Queue();
+    event.set_process(process);
+    event.mutable_note()->set_kind(proto::Note::NOT_RESCUED);
+    event.mutable_note()->set_text(problem);
+  }
+  return std::max(options_.grace - (Now() - start), absl::ZeroDuration());
+}
+
 void Agent::Stop(const Finding& finding) {
   const Victims victims =
       enforcer_.TakeVictims(finding, has_had_ranks_ ? std::nullopt : command_.process());
@@ -232,8 +247,9 @@ void Agent::Stop(const Finding& finding) {
   ResolveSites();
   options_.tells_before_stop ? observer_.Found(Completed()) : observer_.Stopping(Completed());
   if (after_a_wait) ras_ = AskRas(victims.ranks);
+  const absl::Duration grace = RescueWeights(victims);
   const StopOutcome outcome = StopRanks(
-      {victims.ranks, victims.spared, after_a_wait, options_.grace,
+      {victims.ranks, victims.spared, after_a_wait, grace,
        [this](const ProcessId& process) { return journals_.SavingOf(process); }, [this] { Turn(); },
        [this](const std::string& message) { observer_.Trouble(message); }});
   cut_off_.insert(cut_off_.end(), outcome.cut_off.begin(), outcome.cut_off.end());
@@ -314,6 +330,7 @@ void Agent::Finish() {
                            ? "every call after contact with the coordinator was lost"
                            : "every call after the coordinator refused this agent");
   }
+  rescuer_.CleanUp();
   if (stopped_) command_.RestoreTerminal();
   for (const std::string& text : unchecked_) report_.add_unchecked(text);
 }

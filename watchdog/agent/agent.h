@@ -15,6 +15,7 @@
 #include "watchdog/agent/enforcer.h"
 #include "watchdog/agent/journals/journals.h"
 #include "watchdog/agent/known_findings.h"
+#include "watchdog/agent/rescuer.h"
 #include "watchdog/agent/stack_taker.h"
 #include "watchdog/agent/uplink/batch_sender.h"
 #include "watchdog/base/host.h"
@@ -46,6 +47,7 @@ class Agent {
     absl::Duration stall_after;
     absl::Duration timeout;  // Zero for none.
     absl::Duration grace;
+    std::string rescue;  // The folder for the weights of ranks that are stopped, or empty.
     std::string py_spy;
     // The scheduler may end this agent as soon as the ranks have ended.
     bool tells_before_stop = false;
@@ -72,6 +74,8 @@ class Agent {
   void MoveGates(absl::Time now);
   void AnnounceRanks();
   void ResolveSites();
+  // Returns what is left of the grace.
+  absl::Duration RescueWeights(const Victims& victims);
   void Stop(const proto::Finding& finding);
   void Finish();
   // The report, with what only the agent knows: whether it stopped the job, and what that cut off.
@@ -86,6 +90,7 @@ class Agent {
   StackTaker stack_taker_;
   KnownFindings known_;
   Enforcer enforcer_{options_.stop_on, known_, journals_};
+  const Rescuer rescuer_{options_.rescue, journals_};
   proto::Report& report_ = known_.report();
 
   absl::Time last_read_ = absl::InfinitePast();

@@ -4,6 +4,7 @@
 #include "watchdog/analysis/analysis.h"
 #include "watchdog/report/files.h"
 #include "watchdog/report/layout/console.h"
+#include "watchdog/report/layout/evidence_phrases.h"
 #include "watchdog/report/wording/phrases.h"
 #include "watchdog/report/wording/wording.h"
 
@@ -58,6 +59,7 @@ void Reporter::Finish(proto::Report report, const absl::Status& traced) {
   for (const proto::Finding& finding : report.findings()) {
     if (!finding.resolved()) Say(RenderHeadline(finding));
   }
+  for (const std::string& rescue : RescuePhrases(report)) Say(rescue);
   std::string line =
       blind ? std::string(kNoRanks)
             : absl::StrCat(report.stopped() ? "stopped the job; " : "", RenderTotals(report));

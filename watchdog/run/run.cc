@@ -152,6 +152,10 @@ std::optional<int> Watch(RunOptions& options, Command& command) {
   (*variables)["RANKWATCH_DIGESTS"] = options.replicas;
   (*variables)["RANKWATCH_GATE"] = only_observes ? "async" : options.check;
   (*variables)["RANKWATCH_USE_GPU_EVENTS"] = options.gpu_events;
+  (*variables)["RANKWATCH_ADD_ZEROS"] = options.repair ? "on" : "off";
+  (*variables)["RANKWATCH_SAVE_TO"] = options.agent.rescue;
+  (*variables)["RANKWATCH_SAVE_WITHIN_NS"] =
+      absl::StrCat(absl::ToInt64Nanoseconds(options.agent.grace));
   if (const absl::Status status = Start(options, command, *variables); !status.ok()) {
     return Refuse(status.message());
   }

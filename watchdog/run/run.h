@@ -19,6 +19,7 @@ struct RunOptions {
   std::string keys = "on";
   std::string replicas = "on";
   std::string gpu_events = "on";
+  bool repair = false;
   Agent::Options agent;  // The job is empty for the launcher's name, or one that no other job has.
   CoordinatorFinder::Options coordinator;
 };

@@ -47,6 +47,7 @@ inline constexpr KindTraits kKinds[] = {
     {proto::Finding::REPLICA_DRIFT, KindTraits::kSymptom, KindTraits::kIfNamed},
     {proto::Finding::SAME_DATA, KindTraits::kSymptom, KindTraits::kIfNamed},
     {proto::Finding::NOT_AWAITED, KindTraits::kSymptom, KindTraits::kIfNamed},
+    {proto::Finding::REPAIRED, KindTraits::kSymptom, KindTraits::kIfNamed},
 };
 static_assert(std::size(kKinds) == proto::Finding::Kind_MAX, "each kind needs a row");
 

@@ -36,6 +36,15 @@ inline bool ChangesCourse(const proto::Note& note) {
   return note.kind() == proto::Note::SKIPPED_BACKWARD || note.kind() == proto::Note::TRAINER_FLAG;
 }
 
+inline bool IsOfRepair(const proto::Note& note) {
+  return note.kind() == proto::Note::ZEROS_FOR_KEYS ||
+         note.kind() == proto::Note::ZEROS_FOR_GRADIENTS;
+}
+
+inline bool IsOfRescue(const proto::Note& note) {
+  return note.kind() == proto::Note::RESCUED || note.kind() == proto::Note::NOT_RESCUED;
+}
+
 inline bool IsOfMissingWait(const proto::Note& note) {
   return note.kind() == proto::Note::USED_BEFORE_WAIT ||
          note.kind() == proto::Note::UPDATED_BEFORE_WAIT;

@@ -108,6 +108,35 @@ bool PlanTransfer(const Invocation& invocation, const Place& place, journal::Cal
   return true;
 }
 
+void SetDimOrder(PyObject* tensor, const Place& place, journal::Call& call) {
+  if (call.dimensions > 0 && MovesRawMemory(call.operation, place)) {
+    call.dim_order = DimOrder(tensor, call);
+  }
+}
+
+// Under --repair. Python may first make calls for keys that this rank lacks, or put a longer stack
+// of values in the tensor's place. Returns whether it wants to know when the call has been made.
+bool Repair(const Invocation& invocation, const Place& place, PyObject* keys, journal::Call& call) {
+  const bool proves = call.key_origin <= recorder::kInferred;
+  const bool reduces =
+      (call.operation == recorder::kAllReduce || call.operation == recorder::kReduce) &&
+      invocation.op.form == Operator::Form::kOneTensor;
+  if (!invocation.from_python || !proves || !reduces || Capturing(place)) {
+    if (IsTrue("unfinished_loops"_link)) CallHook("leave_loops"_link);
+    return false;
+  }
+  const Ref repair = CallHook("before_reduction"_link, place.communicator, invocation.group,
+                              Item(invocation.args, invocation.op.own), keys,
+                              Tuple(Number(call.operation), Number(call.reduction),
+                                    Number(call.peer), Unsigned(call.site)));
+  if (repair == Py_None || Failed()) return false;
+  SetKeys(call, repair);
+  call.count = 0;
+  const Signature anew(invocation.op, invocation.args, place.ranks, call);
+  SetDimOrder(FirstTensor(invocation.op, invocation.args), place, call);
+  return true;
+}
+
 // NCCL connects at the first call that needs it, and waits for the peers there.
 bool Connects(PyObject* connections) {
   if (IsTrue(Get(connections, "all"_name))) return false;
@@ -127,7 +156,7 @@ bool InBackward() { return ToNumber(Call("graph_task"_link)) != -1; }
 void Record(const Invocation& invocation, Recorded& recorded) {
   auto* frame = reinterpret_cast<PyObject*>(PyEval_GetFrame());
   if (frame == nullptr) frame = Py_None;
-  PyObject* tensor = FirstTensor(invocation.op, invocation.args);
+  const Ref tensor = Share(FirstTensor(invocation.op, invocation.args));
   const Place place = FindPlace(invocation.group, tensor, frame);
   if (place.member == 0) return;
   recorded.communicator = place.communicator;
@@ -138,9 +167,7 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   // PyTorch is about to refuse it.
   if (!by_peer.empty() && std::ssize(by_peer) != 2 * place.ranks) return;
   if (invocation.op.reduce_op >= 0) call.reduction = ReductionOf(invocation);
-  if (call.dimensions > 0 && MovesRawMemory(call.operation, place)) {
-    call.dim_order = DimOrder(tensor, call);
-  }
+  SetDimOrder(tensor, place, call);
 
   const Route route(frame);
   const bool backward = InBackward();
@@ -164,6 +191,8 @@ void Record(const Invocation& invocation, Recorded& recorded) {
       !NoteKey(Item(keys, 0), Item(keys, 1), place.communicator)) {
     call.key_origin = recorder::kDescriptive;
   }
+
+  if (IsTrue("REPAIRS"_link)) recorded.repaired = Repair(invocation, place, keys, call);
 
   const bool on_nccl = place.nccl != Py_None;
   bool connecting = false;

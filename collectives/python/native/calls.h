@@ -28,6 +28,7 @@ struct Waitable {
 struct Recorded {
   Ref communicator;  // Null if the call is not watched.
   Waitable wait = {};
+  bool repaired = false;  // The repair goes on once the call has been made.
 };
 
 // An operator's call, as its kernel has it.

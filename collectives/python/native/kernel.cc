@@ -165,15 +165,14 @@ PyObject* RunGroupMethod(PyObject* original, PyObject* args, PyObject* kwargs) {
       std::exchange(method_call, Size(args) > 0 && method.frame ? &method : nullptr);
   Ref result(PyObject_Call(original, args, kwargs));
   method_call = outer;
-  if (result == nullptr || method.kernels != 1 || method.last.wait.member == 0) {
-    return result.release();
+  if (result == nullptr || method.kernels != 1) return result.release();
+  if (method.last.wait.member != 0) {
+    result == Py_None ? AfterWait(method.last) : ExpectWait(result, method.last);
   }
-  if (result == Py_None) {
-    AfterWait(method.last);
-  } else {
-    ExpectWait(result, method.last);
-  }
-  return Forgive("the recording of a call"_name) ? result.release() : nullptr;
+  if (!Forgive("the recording of a call"_name)) return nullptr;
+  // These are the job's own calls in all but name, so their errors are the job's.
+  if (method.last.repaired) CallHook("after_reduction"_link, result);
+  return Failed() ? nullptr : result.release();
 }
 
 PyObject* RunWait(PyObject* original, PyObject* args, PyObject* kwargs) {

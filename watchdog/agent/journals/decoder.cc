@@ -211,9 +211,15 @@ bool Decoder::Fill(const journal::Note& record, std::string_view text, proto::Ev
       break;
     case proto::Note::UNUSED_PARAMETERS:
     case proto::Note::FEWER_OUTPUTS:
+    case proto::Note::ZEROS_FOR_KEYS:
+    case proto::Note::ZEROS_FOR_GRADIENTS:
       if (uint32_t more = 0; absl::SimpleAtoi(fields[0], &more)) note.set_more_names(more);
       for (const std::string_view field : std::span(fields).subspan(1))
         note.add_names(Printable(field));
+      break;
+    case proto::Note::RESCUED:
+      if (int64_t step = 0; absl::SimpleAtoi(fields[0], &step)) note.set_step(step);
+      note.set_text(Printable(fields.back()));
       break;
     case proto::Note::SAMPLES:
       for (size_t i = 0; i + 1 < fields.size(); i += 2) {

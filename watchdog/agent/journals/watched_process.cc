@@ -90,6 +90,7 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
     started.set_host(HostName());
     started.set_pid(pid_);
     started.set_parent(parent_);
+    started.set_repairs(header_->repairs);
     if (header_->launcher_rank >= 0) {
       started.set_launcher_rank(header_->launcher_rank);
       started.set_launcher_size(header_->launcher_size);

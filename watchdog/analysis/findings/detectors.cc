@@ -32,6 +32,8 @@ constexpr Entry kDetectors[] = {
     {.name = "non_finite", .while_ending = true},
     {.name = "wrong_device", .while_ending = true},
     {.name = "not_awaited", .while_ending = true},
+    {.name = "repaired", .while_ending = true},
+    {.name = "rescues", .while_ending = true},
     {.name = "replica_drift", .while_ending = true},
     {.name = "same_data", .while_ending = true},
     {"straggler"},

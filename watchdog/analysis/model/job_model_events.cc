@@ -180,7 +180,9 @@ void JobModel::Declare(const proto::Group& group, const EventStamp& stamp) {
 
 void JobModel::Note(const proto::Note& note, const EventStamp& stamp) {
   // These have detectors of their own.
-  if (note.kind() == proto::Note::WRONG_DEVICE || IsOfMissingWait(note)) return;
+  if (note.kind() == proto::Note::WRONG_DEVICE || IsOfMissingWait(note) || IsOfRepair(note) ||
+      IsOfRescue(note))
+    return;
   if (note.kind() != proto::Note::NOT_WATCHED) return processes.Add(stamp.process, UpToDate(note));
   if (lives.contains(stamp.process)) lives[stamp.process].ever_failed = true;
   if (not_watched_.size() < kMaxNotWatched) not_watched_.insert(note.text());

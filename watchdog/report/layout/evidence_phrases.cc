@@ -1,7 +1,11 @@
 #include "watchdog/report/layout/evidence_phrases.h"
 
+#include <map>
+#include <utility>
+
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "watchdog/base/printable.h"
 #include "watchdog/report/wording/phrases.h"
 
 namespace rankwatch {
@@ -95,6 +99,24 @@ std::string StatePhrase(const Place& place, bool from_dumps) {
     absl::StrAppend(&text, ", with no call for ", TimePhrase(place.idle_seconds()));
   }
   return text;
+}
+
+std::vector<std::string> RescuePhrases(const proto::Report& report) {
+  std::map<std::pair<std::string, int64_t>, std::vector<const proto::Rescue*>> alike;
+  for (const proto::Rescue& rescue : report.rescues())
+    alike[{rescue.problem(), rescue.step()}].push_back(&rescue);
+  std::vector<std::string> phrases;
+  for (const auto& [outcome, rescues] : alike) {
+    std::vector<int> ranks;
+    for (const proto::Rescue* rescue : rescues) ranks.push_back(rescue->rank());
+    const proto::Rescue& first = *rescues.front();
+    phrases.push_back(Printable(
+        first.path().empty()
+            ? absl::StrCat(RanksPhrase(ranks), " saved no weights: ", first.problem())
+            : absl::StrCat(RanksPhrase(ranks), " saved the weights of step ", first.step(), " in ",
+                           first.path(), ranks.size() > 1 ? " and beside it" : "")));
+  }
+  return phrases;
 }
 
 }  // namespace rankwatch

@@ -4,6 +4,7 @@
 #define WATCHDOG_REPORT_LAYOUT_EVIDENCE_PHRASES_H_
 
 #include <string>
+#include <vector>
 
 #include "proto/report.pb.h"
 
@@ -19,6 +20,9 @@ std::string NativePhrase(const proto::Site& frame);
 
 // "waiting at step 7, with no call for 12 s".
 std::string StatePhrase(const proto::Place& place, bool from_dumps);
+
+// "rank 0 saved the weights of step 4 in /saved/rank-0.pt". Ranks that did alike share one.
+std::vector<std::string> RescuePhrases(const proto::Report& report);
 
 }  // namespace rankwatch
 

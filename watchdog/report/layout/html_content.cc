@@ -315,6 +315,7 @@ json HtmlContent(const proto::Report& report) {
                              place.has_last_call() ? Text(NumberedCall(place.last_call())) : ""},
                             {"site", Text(SitePhrase(place.last_call().site()))}};
                       })},
+      {"rescues", List(RescuePhrases(report), sentence)},
       {"cut_off", List(report.cut_off(), [](const std::string& path) { return Text(path); })},
       {"ras", List(
                   report.ras(), [](const std::string& line) { return Text(line); }, 4 * kMaxItems)},

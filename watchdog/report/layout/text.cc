@@ -12,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "watchdog/base/printable.h"
 #include "watchdog/report/layout/checks_text.h"
+#include "watchdog/report/layout/evidence_phrases.h"
 #include "watchdog/report/layout/evidence_text.h"
 #include "watchdog/report/layout/page.h"
 #include "watchdog/report/layout/places_text.h"
@@ -193,6 +194,9 @@ std::string RenderText(const proto::Report& report, Colour colour) {
 
 std::string RenderEnding(const proto::Report& report, Colour colour) {
   Page page(colour);
+  for (const std::string& rescue : RescuePhrases(report))
+    page.Add(Capitalised(rescue) + ".").EndLine();
+  if (!report.rescues().empty()) page.EndParagraph();
   if (!report.cut_off().empty()) page.Add("The stop may have cut off:", kBold).EndLine();
   for (const std::string& path : report.cut_off()) page.Add("  ").Add(path).EndLine();
   if (!report.cut_off().empty()) page.EndParagraph();

@@ -10,6 +10,7 @@
 #include "watchdog/report/wording/notes.h"
 #include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
+#include "watchdog/report/wording/repairable.h"
 #include "watchdog/wire/kinds.h"
 
 namespace rankwatch {
@@ -36,6 +37,13 @@ const Wording* WordingOf(Finding::Kind kind, Source source) {
   return wording == Registered().end() ? nullptr : &*wording;
 }
 
+void AddAdvice(const Paragraph& paragraph, Finding& finding) {
+  absl::StrAppend(finding.mutable_advice(), finding.advice().empty() ? "" : "\n", paragraph.text);
+  proto::Paragraph& shown = *finding.add_advice_paragraphs();
+  shown.set_text(absl::StrReplaceAll(paragraph.text, {{"\n", " "}}));
+  shown.set_code(paragraph.code);
+}
+
 void Advise(const Rules& rules, Finding& finding) {
   const auto rule = absl::c_find_if(rules, [&](const Rule& each) {
     return absl::c_all_of(each.evidence, [&](const Evidence& holds) { return holds(finding); });
@@ -49,10 +57,7 @@ void Advise(const Rules& rules, Finding& finding) {
   finding.clear_advice_paragraphs();
   for (const Paragraph& paragraph :
        rule->compose != nullptr ? rule->compose(finding) : rule->advice) {
-    absl::StrAppend(finding.mutable_advice(), finding.advice().empty() ? "" : "\n", paragraph.text);
-    proto::Paragraph& shown = *finding.add_advice_paragraphs();
-    shown.set_text(absl::StrReplaceAll(paragraph.text, {{"\n", " "}}));
-    shown.set_code(paragraph.code);
+    AddAdvice(paragraph, finding);
   }
 }
 
@@ -112,6 +117,10 @@ void Explain(proto::Report& report) {
     if (finding.of_first_attempt())
       finding.set_summary("in the first attempt, " + finding.summary());
     Advise(wording->rules, finding);
+    if (SourceOf(report) == Source::kAny && !report.repairs() && Repairable(finding)) {
+      AddAdvice("Or run with --repair, which adds zeros for what a rank lacks, and goes on.",
+                finding);
+    }
     if (finding.after_capture()) {
       finding.add_explanation(
           "This proves nothing: a CUDA graph was captured here, and its replays are not counted.");

@@ -35,6 +35,11 @@ class Training:
                 torch.autograd.Variable._execution_engine.queue_callback(self._await_buckets)
             self.last_bucket = Wait(*wait)
 
+    def end_buckets(self, failed: bool) -> None:
+        if self.last_bucket is not None and threading.get_ident() == self.thread:
+            self.last_bucket = None
+            recorder.end_wait(failed)
+
     @never_compiled
     def _await_buckets(self) -> None:
         if self.last_bucket is not None and threading.get_ident() == self.thread:
@@ -78,7 +83,9 @@ def name_bucket(number: int) -> DefinedKeys:
 def take_label(of_transfer: bool) -> DefinedKeys:
     label = _labels.pending.take()
     assert label is not None
-    return recorder.define_keys(Keys(label.name) if of_transfer else Keys(label.name, label.keys, Origin.EXPLICIT))
+    return recorder.define_keys(
+        Keys(label.name) if of_transfer else Keys(label.name, label.keys, Origin.EXPLICIT, ordered=True)
+    )
 
 
 def note_handling(handled: BaseException) -> None:

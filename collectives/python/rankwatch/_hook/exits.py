@@ -10,7 +10,7 @@ import traceback
 from types import CodeType
 from typing import Any
 
-from rankwatch._hook import _native, recorder, sites
+from rankwatch._hook import _native, recorder, rescue, sites
 from rankwatch._hook.guard import guarded, never_compiled, stands_for
 from rankwatch._hook.spots import Owner, Spot
 
@@ -48,6 +48,7 @@ def _record(error: BaseException, uncaught: bool) -> None:
     backend = from_backend(error)
     recorder.end_wait(backend)
     recorder.record_raised(describe(error), site_of(error), uncaught, backend, isinstance(error, KeyboardInterrupt))
+    rescue.current.before_exit(isinstance(error, Exception), backend)
 
 
 def _record_exit(leaving: SystemExit) -> None:
@@ -57,6 +58,7 @@ def _record_exit(leaving: SystemExit) -> None:
         _record(handled, False)
     else:
         recorder.record_raised("", site_of(leaving), False, False, False)
+        rescue.current.before_exit(failed=False, by_peer=False)
 
 
 @never_compiled
@@ -83,6 +85,7 @@ def _record_end() -> None:
         _record(error, False)
     else:
         recorder.record_raised("", 0, False, False, False)
+        rescue.current.before_exit(failed=False, by_peer=False)
 
 
 def install() -> None:

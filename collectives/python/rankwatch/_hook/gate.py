@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import io
 import os
+import threading
 import weakref
 from pathlib import PurePath
 from typing import Any, Callable, Collection
 
 import torch
 
-from rankwatch._hook import calls, groups, peek, recorder
+from rankwatch._hook import calls, groups, peek, recorder, stacks
 from rankwatch._hook.guard import guarded, stands_for
 
 # For each optimizer: what shows that its parameters have not changed, and their devices.
@@ -20,7 +21,7 @@ _devices: weakref.WeakKeyDictionary[Any, tuple[Any, set[Any]]] = weakref.WeakKey
 def before_update(optimizer: Any, marked: bool = True) -> None:
     """If it is `marked`, reports say that the weights were updated."""
     calls.hand_to_gate()
-    devices = _devices_of(optimizer) if groups.current.nccl_gpus() else ()
+    devices = devices_of(optimizer) if groups.current.nccl_gpus() else ()
     if devices and all(device.type == "cuda" for device in devices):
         _hold_streams([device.index for device in devices], update=marked)
     elif marked:
@@ -38,7 +39,7 @@ def before_step() -> None:
         recorder.pass_gate()
 
 
-def _devices_of(optimizer: Any) -> set[Any]:
+def devices_of(optimizer: Any) -> set[Any]:
     lists = [group["params"] for group in getattr(optimizer, "param_groups", ()) if group["params"]]
     sign = [(len(parameters), parameters[0].device) for parameters in lists]
     known = _devices.get(optimizer)
@@ -76,8 +77,10 @@ def _note_save(target: Any) -> None:
 def _saving(open_writer: Callable[..., Any]) -> Callable[..., Any]:
     @stands_for(open_writer)
     def saving(target: Any, /, *args: Any, **kwargs: Any) -> Any:
-        recorder.await_held_streams()
-        guarded(_note_save, target)
+        # A rescue saves from behind streams that will never be let go.
+        if threading.get_ident() not in stacks.own_threads:
+            recorder.await_held_streams()
+            guarded(_note_save, target)
         return open_writer(target, *args, **kwargs)
 
     return saving

@@ -13,6 +13,7 @@ from torch.distributed import distributed_c10d as c10d
 
 from rankwatch._backend_names import plain_names
 from rankwatch._hook import _native, nccl, recorder, stacks
+from rankwatch._hook import store as _store
 from rankwatch._hook.guard import not_watched
 
 # These stand in for communication in tests and in tracing.
@@ -22,6 +23,7 @@ PRETEND_BACKENDS = ("fake", "threaded")
 @dataclass(eq=False)
 class Communicator:
     member: int  # Zero once it is no longer watched.
+    identity: int
     backend: str
     rank: int
     size: int
@@ -142,6 +144,7 @@ class Groups:
         self.worlds_made += 1
         name = f"rankwatch/{self.worlds_made}/{calls_made}"
         self.world = World(recorder.identify(bytes(store.compare_set(name, "", os.urandom(8).hex()))), rank, size)
+        _store.begin_world(store, name, size)
         return self._join("world", list(range(size)), backend)
 
     def start_group(self, name: str, members: list[int], backend: str) -> Group | None:
@@ -172,7 +175,7 @@ class Groups:
             if each not in joined:
                 identity = recorder.identify(self.world.id, name, members, each)
                 member = recorder.join(identity, rank, len(members), () if name == "world" else members)
-                joined[each] = Communicator(member, each, rank, len(members), name == "world")
+                joined[each] = Communicator(member, identity, each, rank, len(members), name == "world")
             by_device[device] = joined[each]
         return Group(by_device)
 

@@ -100,6 +100,20 @@ def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
         return None
 
 
+def after_method(kind: type, name: str, notice: Callable[[Any, tuple[Any, ...], dict[str, Any]], None]) -> None:
+    """Calls `notice` with the arguments of each call of a method, once it has returned."""
+    method = getattr(kind, name)
+
+    @stands_for(method)
+    def noticing(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = method(self, *args, **kwargs)
+        if not compiling():
+            guarded(notice, self, args, kwargs)
+        return result
+
+    setattr(kind, name, noticing)
+
+
 def forgive(error: BaseException, part: str) -> bool:
     """Reports a failure of the hook. What a signal's handler raises meanwhile is the job's, and is not forgiven."""
     if not isinstance(error, Exception) or from_handler(error):

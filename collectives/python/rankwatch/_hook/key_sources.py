@@ -31,6 +31,11 @@ class KeySource:
         entries = self.entries(variables)
         return None if entries is None else tuple(text for text, _ in entries)
 
+    def in_order(self, variables: dict[str, Any]) -> bool:
+        """Whether `keys` has the loop's own order. The texts of numbers are not sorted as the numbers are."""
+        pairs = peek.items(evaluate(self.container, variables)) if "sorted" in self.order else None
+        return "unknown" not in self.order and all(type(key) is str for key, _ in pairs or ())
+
     def entries(self, variables: dict[str, Any]) -> list[tuple[str, Any]] | None:
         """Each key's text and value, in the loop's order; or None if the container is not one of keys."""
         container = evaluate(self.container, variables)

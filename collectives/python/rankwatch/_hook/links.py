@@ -14,6 +14,7 @@ from rankwatch._hook import steps as _steps
 from rankwatch._hook.calls import abandon, find_place, hold, note_handling, plan_transfer, take_label, training
 from rankwatch._hook.guard import capturing, forgive, graph_task, shielded
 from rankwatch._hook.inputs import names_samples
+from rankwatch._hook.key_repair import after_reduction, before_reduction, leave_loops, unfinished_loops
 from rankwatch._hook.key_sources import MAX_KEYS
 from rankwatch._hook.peek import layout_of
 from rankwatch._hook.recorder import Keys, address_of, define_keys
@@ -21,6 +22,7 @@ from rankwatch._hook.routes import plan_route
 from rankwatch._hook.sites import site_in_backward
 from rankwatch._hook.spots import is_users
 from rankwatch._hook.stacks import autograd_threads, note_autograd_thread
+from rankwatch._hook.store import REPAIRS
 from rankwatch._hook.unawaited import async_calls, note_async_call, settle_async_calls
 from rankwatch._hook.values import copy_to_ring, dense_copy, pinned_ring, report_non_finite
 from rankwatch._labels import pending as labels

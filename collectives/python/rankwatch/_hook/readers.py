@@ -74,7 +74,7 @@ class LoopReader:
             holders = [text for text, each in self.source.entries(outer) or () if each is value and value is not None]
             counted = self._count(keys)
             key = holders[0] if len(holders) == 1 else counted
-        return Keys(key, keys, Origin.INFERRED) if key in keys else None
+        return Keys(key, keys, Origin.INFERRED, ordered=self.source.in_order(outer)) if key in keys else None
 
     def _count(self, keys: tuple[str, ...]) -> str | None:
         if not self.once_per_turn or not keys:
@@ -104,5 +104,6 @@ class PackReader:
         return [Lookup(self.depth, path, Holds.KEYS)] if path else None
 
     def __call__(self, frames: Sequence[FrameType]) -> Keys | None:
-        keys = self.source.keys(peek.variables(frames[self.depth], self.names))
-        return Keys(None, keys, Origin.INFERRED) if keys else None
+        variables = peek.variables(frames[self.depth], self.names)
+        keys = self.source.keys(variables)
+        return Keys(None, keys, Origin.INFERRED, ordered=self.source.in_order(variables)) if keys else None

@@ -40,6 +40,7 @@ class Keys(NamedTuple):
     keys: tuple[str, ...] = ()
     origin: int = Origin.DESCRIPTIVE
     remembered: bool = False  # `keys` are those seen at this line so far, not those of this pass.
+    ordered: bool = False  # `keys` are whole, and in the order in which they are reduced.
 
 
 class DefinedKeys(NamedTuple):
@@ -51,6 +52,7 @@ class DefinedKeys(NamedTuple):
     remembered: bool
     key_id: int
     keys_id: int
+    ordered: bool
 
 
 _KEYS, _SOURCE_SITE = 0, 2
@@ -87,6 +89,14 @@ set_loading = _function(_quick, "loading", None, c_int)
 next_question = _function(_waiting, "hook_next_question", c_uint32)
 answer = _function(_quick, "hook_answer", None, c_uint32, c_char_p, c_size_t)
 current_step = _function(_quick, "hook_step", c_int64)
+next_call = _function(_quick, "hook_next_call", c_uint64, c_uint32)
+verified = _function(_quick, "hook_verified", c_uint64, c_uint32)
+offer_rescue = _function(_quick, "hook_offer_rescue", None, c_int64)
+await_rescue = _function(_waiting, "hook_await_rescue", None)
+begin_rescue = _function(_quick, "hook_begin_rescue", None)
+doubted_step = _function(_quick, "hook_doubted_step", c_int64)
+end_rescue = _function(_quick, "hook_end_rescue", None)
+finish_rescue = _function(_waiting, "hook_finish_rescue", None, c_bool)
 device_synchronizations = _function(_quick, "hook_device_synchronizations", c_uint64)
 _replica = _function(
     _quick, "hook_replica", None, c_uint32, c_uint64, c_uint64, c_uint64, c_int64, c_uint64, c_char_p, c_size_t
@@ -126,7 +136,8 @@ def identify(*parts: object) -> int:
 
 def define_keys(keys: Keys) -> DefinedKeys:
     key_id = _define_fields(_KEYS, (keys.key,)) if keys.key is not None else 0
-    return DefinedKeys(*keys, key_id, _define_fields(_KEYS, keys.keys) if keys.keys else 0)
+    keys_id = _define_fields(_KEYS, keys.keys) if keys.keys else 0
+    return DefinedKeys(keys.key, keys.keys, keys.origin, keys.remembered, key_id, keys_id, keys.ordered)
 
 
 def define_names(names: Sequence[str]) -> int:
@@ -142,6 +153,12 @@ def record_note(kind: int, *fields: object, site: int = 0) -> None:
     """collectives/journal/format.h lists the fields of the kinds that have more than a text."""
     encoded = _clipped(*fields)
     _note(kind, encoded, len(encoded), site)
+
+
+def record_names(kind: int, names: Sequence[str], site: int = 0) -> None:
+    """A note of the first few, and of how many are left out."""
+    few = names if len(names) <= 6 else names[:5]
+    record_note(kind, len(names) - len(few), *few, site=site)
 
 
 def record_raised(text: str, site: int, uncaught: bool, from_backend: bool, interrupt: bool) -> None:

@@ -12,7 +12,7 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from rankwatch._hook import _native, digests, groups, inputs, modules, parallelism, peek, recorder
-from rankwatch._hook.guard import capturing, compiling, guarded, not_watched, observed, stands_for
+from rankwatch._hook.guard import after_method, capturing, not_watched, observed
 from rankwatch._hook.parts import Part
 from rankwatch._hook.replica import Replica
 
@@ -42,7 +42,7 @@ class Replicas:
         self.unsent: collections.deque[_Unsent] = collections.deque(maxlen=MAX_UNSENT)
 
     def add_ddp(self, ddp: Any) -> None:
-        if self._is_new(ddp):
+        if groups.current.world is not None and self._is_new(ddp):
             self._add(ddp, parallelism.of_ddp(ddp))
 
     def add_model(self, module: Any) -> None:
@@ -160,32 +160,18 @@ current = Replicas()
 os.register_at_fork(after_in_child=current.__init__)  # type: ignore[misc]
 
 
-def _after(kind: type, name: str, notice: Any) -> None:
-    """Calls `notice` with the arguments of each call of a method, once it has returned."""
-    method = getattr(kind, name)
-
-    @stands_for(method)
-    def noticing(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-        result = method(self, *args, **kwargs)
-        if not compiling() and groups.current.world is not None:
-            guarded(notice, self, args, kwargs)
-        return result
-
-    setattr(kind, name, noticing)
-
-
 def install() -> None:
     if not ENABLED:
         return
     ddp = DistributedDataParallel
     # To wrap __init__ would change the line that its warnings name.
     if hasattr(ddp, "_ddp_init_helper"):
-        _after(ddp, "_ddp_init_helper", lambda self, args, kwargs: current.add_ddp(self))
+        after_method(ddp, "_ddp_init_helper", lambda self, args, kwargs: current.add_ddp(self))
     else:
         not_watched(f"the weights of a DDP model that the loop does not call itself, in PyTorch {torch.__version__}")
-    _after(
+    after_method(
         ddp,
         "register_comm_hook",
         lambda self, args, kwargs: current.note_comm_hook(self, kwargs.get("hook") or args[-1]),
     )
-    _after(torch.nn.Module, "load_state_dict", lambda self, args, kwargs: current.note_load(self))
+    after_method(torch.nn.Module, "load_state_dict", lambda self, args, kwargs: current.note_load(self))

@@ -11,7 +11,7 @@ import sys
 import threading
 import traceback
 from types import FrameType
-from typing import Any
+from typing import Any, Callable
 
 from rankwatch._hook import callbacks, peek, recorder
 
@@ -25,6 +25,8 @@ _LOCK_POLLERS = {
 _answering_in: list[int] = []  # A forked child has no such thread.
 autograd_threads: dict[int, int] = {}  # The kernel's ids of threads that `threading` does not know.
 os.register_at_fork(after_in_child=autograd_threads.clear)
+own_threads: set[int] = set()
+os.register_at_fork(after_in_child=own_threads.clear)
 
 
 def note_autograd_thread() -> None:
@@ -37,13 +39,17 @@ def start() -> bool:
         return False
     if os.getpid() not in _answering_in:
         _answering_in[:] = [os.getpid()]
-        # The thread inherits this mask. `threading` does not list it, and does not wait for it at exit.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-        try:
-            _thread.start_new_thread(_answer, ())
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        start_thread(_answer)
     return True
+
+
+def start_thread(run: Callable[[], None]) -> None:
+    """It takes no signal. `threading` does not list it, and does not wait for it at exit."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    try:
+        own_threads.add(_thread.start_new_thread(run, ()))
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _answer() -> None:
@@ -58,7 +64,7 @@ def _threads() -> list[dict[str, Any]]:
     known = {thread.ident: thread for thread in threading.enumerate()}
     found = []
     for ident, innermost in sys._current_frames().items():
-        if ident == _thread.get_ident():
+        if ident == _thread.get_ident() or ident in own_threads:
             continue
         thread = known.get(ident)
         frames = [

@@ -21,7 +21,9 @@ from rankwatch._hook import (
     modules,
     peek,
     recorder,
+    reducers,
     replicas,
+    rescue,
     trainer_flags,
     unawaited,
 )
@@ -85,7 +87,7 @@ class Steps:
         keys = {key: None for key, _ in peek.items(output) or () if type(key) is str}
         missing = [key for key in model.output_keys if key not in keys]
         if missing:
-            recorder.record_note(NoteKind.FEWER_OUTPUTS, *_first_few(missing))
+            recorder.record_names(NoteKind.FEWER_OUTPUTS, missing)
         if len(model.output_keys) < 256:
             model.output_keys.update(keys)
 
@@ -102,7 +104,7 @@ class Steps:
                     site = model.site_under_test(names[0])
                 unused += names
         if unused:
-            recorder.record_note(NoteKind.UNUSED_PARAMETERS, *_first_few(unused), site=site)
+            recorder.record_names(NoteKind.UNUSED_PARAMETERS, unused, site)
         self.after_wait()
 
     def before_closure(self, optimizer: Any) -> None:
@@ -120,6 +122,7 @@ class Steps:
             return
         if not in_backward() and not capturing():
             gate.before_update(optimizer, marked=False)
+            rescue.current.updates.pass_gate(optimizer)
 
     def before_update(self, optimizer: Any, had_closure: bool = False) -> None:
         self.updated = True
@@ -135,6 +138,7 @@ class Steps:
         if not had_closure:
             guarded(replicas.current.before_update, optimizer)
         gate.before_update(optimizer)
+        rescue.current.updates.pass_gate(optimizer)
 
     def is_gradient(self, address: int) -> bool:
         gradients = (parameter.grad for model in self.models.values() for parameter in _parameters(model))
@@ -199,21 +203,9 @@ def _record_unsent_gradients(module: Any) -> None:
     reducer = peek.attribute(module, "reducer")
     if not peek.is_a(module, DistributedDataParallel) or reducer is peek.MISSING:
         return
-    try:
-        if hasattr(reducer, "_check_reducer_finalized"):
-            reducer._check_reducer_finalized()
-        elif peek.attribute(module, "_has_rebuilt_buckets") is True:
-            # Before PyTorch 2.1. It makes the same check, and only its first success does anything more.
-            reducer._rebuild_buckets()
-    except RuntimeError:
+    if reducers.complaint(module) is not None:
         device = peek.attribute(module, "device_type")
         communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
         if communicator is not None:
             sequence = recorder.record_unsent_gradients(communicator.member, calls.training.backward_site)
             communicator.awaited = max(communicator.awaited, sequence)
-
-
-def _first_few(names: list[str]) -> list[object]:
-    """How many are left out, and then the others."""
-    few = names if len(names) <= 6 else names[:5]
-    return [len(names) - len(few), *few]

@@ -15,8 +15,21 @@ from typing import Any, Callable
 import torch
 
 from rankwatch import _labels
-from rankwatch._hook import _native, calls, exits, groups, loading, peek, recorder, stacks, steps
+from rankwatch._hook import (
+    _native,
+    calls,
+    exits,
+    gradient_repair,
+    groups,
+    loading,
+    peek,
+    recorder,
+    rescue,
+    stacks,
+    steps,
+)
 from rankwatch._hook.guard import (
+    after_method,
     backward_thread,
     capturing,
     compiling,
@@ -26,6 +39,7 @@ from rankwatch._hook.guard import (
     stands_for,
     tracing,
 )
+from rankwatch._hook.store import REPAIRS
 
 PROGRESS_SECONDS = 0.1
 
@@ -43,6 +57,8 @@ def install() -> None:
     _wrap_forward()
     _wrap_backward()
     _wrap_update()
+    if REPAIRS:
+        after_method(torch.nn.parallel.DistributedDataParallel, "_ddp_init_helper", gradient_repair.add_ddp)
 
 
 def _start_forward(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> steps.Model | None:
@@ -57,7 +73,13 @@ def _start_forward(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         threaded = threading.active_count() > 1 or torch.cuda.is_initialized()
         if stacks.start() if threaded else recorder.open_session():
             recorder.record_mark(recorder.Mark.PROGRESS)
-    return None if groups.current.world is None else steps.current.before_forward(module, args, kwargs)
+    if groups.current.world is None:
+        return None
+    if REPAIRS:
+        guarded(gradient_repair.before_forward, module)
+    if rescue.FOLDER and torch.is_grad_enabled() and not in_backward():
+        guarded(rescue.current.before_forward, module)
+    return steps.current.before_forward(module, args, kwargs)
 
 
 def _wrap_forward() -> None:
@@ -85,6 +107,8 @@ def _wrap_forward() -> None:
             inside.module = False
         if model is not None:
             guarded(steps.current.after_forward, model, output)
+        if REPAIRS:
+            guarded(gradient_repair.after_forward, self, output)
         return output
 
     torch.nn.Module.__call__ = forward
@@ -101,10 +125,7 @@ def _start_backward(caller: FrameType) -> bool:
 
 
 def _end_backward(outermost: bool, error: BaseException | None) -> None:
-    training = calls.training
-    if training.last_bucket is not None and threading.get_ident() == training.thread:
-        training.last_bucket = None
-        recorder.end_wait(error is not None and exits.from_backend(error))
+    calls.training.end_buckets(error is not None and exits.from_backend(error))
     if outermost:
         backward_thread.clear()
         if error is None:
@@ -121,7 +142,7 @@ def _wrap_backward() -> None:
             return run(*args, **kwargs)
         outermost = guarded(_start_backward, sys._getframe(1))
         try:
-            result = run(*args, **kwargs)
+            result = gradient_repair.backward(run, args, kwargs) if REPAIRS and outermost else run(*args, **kwargs)
         except BaseException as error:
             guarded(_end_backward, outermost, error)
             raise
@@ -146,6 +167,8 @@ def _wrap_update() -> None:
     def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if compiling() or groups.current.world is None:
             return
+        if rescue.FOLDER:
+            guarded(rescue.current.before_step, optimizer, _has_closure(args, kwargs))
         if _has_closure(args, kwargs):
             guarded(steps.current.before_closure, optimizer)
         else:
@@ -155,6 +178,8 @@ def _wrap_update() -> None:
     def after_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if compiling() or groups.current.world is None:
             return
+        if rescue.FOLDER:
+            guarded(rescue.current.updates.leave, optimizer)
         if _has_closure(args, kwargs):
             guarded(steps.current.before_update, optimizer, True)
         guarded(_after_update)

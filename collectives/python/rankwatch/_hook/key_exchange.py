@@ -1,0 +1,138 @@
+"""The exchange at the start of a loop over keys, in which the ranks agree on every key that is to be reduced.
+
+Each rank adds a hash of its list to a counter, which is all that it takes if the lists are equal. Otherwise each posts
+its list, and one of them posts the plan. Only the first plan is stored, so every rank follows the same one.
+"""
+
+from __future__ import annotations
+
+import collections
+import json
+import time
+from typing import Any, Callable, NamedTuple
+
+from rankwatch._hook import key_order, recorder, store
+from rankwatch._hook.groups import Communicator
+
+# How long a rank waits for late peers before it makes a plan without them. They can still follow that plan if they have
+# no key beyond it. So only a rank that lacks some of the usual keys has to wait long, though less than NCCL's timeout.
+FIRST_SECONDS, USUAL_SECONDS, LEAST_SECONDS, LACKING_SECONDS = 20.0, 1.0, 0.005, 300.0
+LISTS_KEPT = 64
+
+
+class Entry(NamedTuple):
+    keys: tuple[str, ...]
+    reduced: tuple[str, ...]  # Without those that the loop is known to pass over.
+    rows: str  # If the values are stacked: what else the ranks must agree on.
+
+
+class Plan(NamedTuple):
+    order: list[str]
+    lacked: list[str]  # The keys that some rank may lack.
+    rows: str
+
+
+class History:
+    """Of the loops at one site."""
+
+    def __init__(self) -> None:
+        self.usual: tuple[str, ...] = ()
+        self.lists: collections.deque[frozenset[str]] = collections.deque(maxlen=LISTS_KEPT)
+        self.all_have_come = False  # A peer may make the same calls from code that shows no keys.
+        self.patience = FIRST_SECONDS
+
+    def learn(self, keys: Any) -> None:
+        if (known := frozenset(keys)) not in self.lists:
+            self.lists.append(known)
+
+
+class Exchange:
+    """It is named by the number of the loop's first call, which is the same on every rank."""
+
+    def __init__(self, communicator: Communicator, history: History, own: Entry) -> None:
+        self.sequence = recorder.next_call(communicator.member)
+        self.keys = store.Keys(communicator.identity, self.sequence)
+        self.of_group = store.Keys(communicator.identity)
+        self.size = communicator.size
+        self.history = history
+        self.own = own
+        self.start = time.monotonic()
+
+    def run(self) -> Plan | None:
+        """None if there is nothing to repair, or if this rank cannot follow the plan."""
+        history, own = self.history, self.own
+        state = {"complete": True, "plan": None, "lists": []} if self._all_alike() else self._agree()
+        history.all_have_come |= state["complete"]
+        shorter = max(min(history.patience, 2 * USUAL_SECONDS) / 2, LEAST_SECONDS)
+        history.patience = USUAL_SECONDS if state["complete"] else shorter
+        if own.reduced != history.usual or state["lists"]:
+            for keys in (own.reduced, *(reduced for _, reduced, _ in state["lists"])):
+                history.learn(keys)
+        plan = Plan(*state["plan"]) if state["plan"] else None
+        history.usual = tuple(plan.order) if plan else own.reduced
+        return plan if plan and plan.rows == own.rows and key_order.follows(own.reduced, plan.order) else None
+
+    def _all_alike(self) -> bool:
+        """The counter's low bits count the ranks. Hashes that collide would only leave the fault unrepaired."""
+        bits = self.size.bit_length()
+        mark = recorder.identify(self.own.keys, self.own.rows) >> (4 + 2 * bits)
+        amount = (mark << bits) + 1
+        for _ in store.polls():
+            marks, arrived = divmod(self.keys.add("count", amount), 1 << bits)
+            if amount and arrived == 1:
+                self.keys.delete_later("count")
+            amount = 0
+            if marks != arrived * mark or arrived == self.size:
+                return marks == arrived * mark
+            if self._out_of_patience():
+                # Ranks that come later then look for the plan.
+                self.keys.add("count", 1 << bits)
+                break
+        return False
+
+    def _agree(self) -> dict[str, Any]:
+        own = [list(self.own.keys), list(self.own.reduced), self.own.rows]
+        text = self._change("", lambda state: own in state["lists"] or state["lists"].append(own))
+        complete = self.keys.add("posted", 1) == self.size
+        for _ in store.polls():
+            if "plan" in json.loads(text):
+                break
+            if complete or self._out_of_patience():
+                text = self._change(text, lambda state: state.update(self._decide(state["lists"], complete)))
+                break
+            text = self.keys.read("plan") or text
+        state: dict[str, Any] = json.loads(text)
+        return state
+
+    def _change(self, text: str, change: Callable[[dict[str, Any]], object]) -> str:
+        """Changes the stored state, which was last seen as `text`, unless it has a plan. Returns it."""
+        while "plan" not in (state := json.loads(text or '{"lists": []}')):
+            change(state)
+            wanted = json.dumps(state)
+            expected, text = text, self.keys.swap("plan", text, wanted)
+            # The store answers with what was expected if the key is gone.
+            if text in (wanted, expected):
+                return wanted
+        return text
+
+    def _decide(self, entries: list[Any], complete: bool) -> dict[str, Any]:
+        lists = [reduced for _, reduced, _ in entries]
+        order = key_order.one_order(lists, self.history.usual)
+        if any(rows != self.own.rows for _, _, rows in entries) or (
+            len(entries) > 1 and not key_order.some_lack_keys(lists, self.history.lists)
+        ):
+            order = []
+        lacked = [key for key in order if not complete or any(key not in keys for keys, _, _ in entries)]
+        self.keys.delete_later("posted", "plan", *(str(order.index(key)) for key in lacked if not self.own.rows))
+        if not complete:
+            calls = 1 if self.own.rows else len(order or self.own.reduced)
+            self.of_group.swap("ahead", self.of_group.read("ahead"), str(self.sequence + calls - 1))
+        return {"complete": complete, "plan": Plan(order, lacked, self.own.rows) if lacked else None}
+
+    def _out_of_patience(self) -> bool:
+        waited, history = time.monotonic() - self.start, self.history
+        if waited < history.patience:
+            return False
+        lacking = history.all_have_come and not set(history.usual) <= set(self.own.keys)
+        # The peers may be in a loop that they began at an earlier call.
+        return not lacking or waited > LACKING_SECONDS or int(self.of_group.read("ahead") or 0) >= self.sequence

@@ -1,0 +1,48 @@
+#include "watchdog/report/wording/repairable.h"
+
+#include <algorithm>
+
+#include "absl/algorithm/container.h"
+#include "watchdog/report/wording/phrases.h"
+#include "watchdog/report/wording/rules.h"
+
+namespace rankwatch {
+namespace {
+
+using proto::Finding;
+using proto::Side;
+
+// The keys that two sides share are in one order.
+bool FitOneOrder(const Side& a, const Side& b) {
+  auto next = b.keys().begin();
+  for (const std::string& key : a.keys()) {
+    const auto found = absl::c_find(b.keys(), key);
+    if (found == b.keys().end()) continue;
+    if (found < next) return false;
+    next = found;
+  }
+  return true;
+}
+
+// A side that lacks the last keys has gone on to some other call.
+bool InLoopOfSums(const Finding& finding, const Side& side) {
+  const proto::Reduction reduction = LastCall(side).signature().reduction();
+  const bool sums = reduction == proto::SUM || reduction == proto::AVG;
+  return !side.keys().empty() && (sums || !side.missing_keys().empty()) &&
+         absl::c_all_of(finding.sides(),
+                        [&](const Side& other) { return FitOneOrder(side, other); });
+}
+
+}  // namespace
+
+bool Repairable(const Finding& finding) {
+  if (finding.severity() != Finding::ERROR || finding.sides().empty()) return false;
+  if (finding.cause() == "missing_keys" || finding.cause() == "missing_keys_in_openmmlab") {
+    return absl::c_all_of(finding.sides(),
+                          [&](const Side& side) { return InLoopOfSums(finding, side); });
+  }
+  return (finding.cause() == "dropped_losses" || finding.cause() == "unused_parameters") &&
+         LastCall(finding.sides(0)).key().starts_with("DDP gradient");
+}
+
+}  // namespace rankwatch
