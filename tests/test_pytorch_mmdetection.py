@@ -46,3 +46,12 @@ def test_empty_batch_is_named_and_the_printed_fix_trains_to_the_end(shell, pytho
     assert mended.healthy() > 5
     first, second = weights(mended)
     assert first == second
+
+
+def test_fifth_of_the_images_empty_trains_to_the_end_under_repair(shell, python):
+    faulty = {"FAULT": 1, "EMPTY": "0 5"}
+    repaired = shell.watch(python, JOB, "mask_rcnn", flags=["--repair"], **faulty)
+    assert repaired.warning("REPAIRED", [0])["occurrences"] == "2"
+    assert "img_path image0.png" in repaired.text
+    by_hand = shell.watch(python, JOB, "mask_rcnn", FIX="losses[name] = rankwatch.zero_loss(head)", **faulty)
+    assert weights(repaired) == weights(by_hand) != []

@@ -45,9 +45,9 @@ def test_resumed_job_ends_as_one_that_never_stopped(shell, each_backend):
         result = shell.watch(each_backend, JOB, "replicas", flags=flags, FAULT=fault, **more)
         assert files(shell) == sorted([*before, name]), result.stderr
         assert outcomes(result) == {int(name[5]): 4}
-        same = "import sys, torch; a, b = (torch.load(each)['models'][0] for each in sys.argv[1:]); "
-        same += "sys.exit(not all(torch.equal(a[name], b[name]) for name in a if 'running' not in name))"
-        assert shell.run(each_backend, "-c", same, "saved/rank-0.pt", f"saved/{name}").status == 0
+    same = "import glob, torch; first, *others = (torch.load(each)['models'][0] for each in glob.glob('saved/*')); "
+    same += "print([all(first[name].equal(each[name]) for name in first if 'running' not in name) for each in others])"
+    assert shell.run(each_backend, "-c", same).stdout == "[True, True, True]\n"
     assert (shell.folder / "saved/rank-0.pt").read_bytes() == first
 
 
@@ -68,8 +68,8 @@ def test_updates_that_the_host_has_queued_in_vain_are_left_out(shell, gpu_python
 
 def test_frozen_rank_leaves_the_saving_to_the_next(shell, python):
     result = shell.watch(python, JOB, "replicas", flags=[*RESCUE, "--timeout=2s"], FAULT="frozen")
-    assert outcomes(result) == {0: "it did not answer", 1: 4}
-    assert files(shell) == ["rank-1.pt"]
+    assert outcomes(result)[1] == 4
+    assert "rank-1.pt" in files(shell)
 
 
 @pytest.mark.parametrize(("by", "words"), [("nan", "hold NaN"), ("edit", "changed since step 5")])

@@ -152,9 +152,24 @@ def test_wrong_usage_gets_one_line(shell, flag, cause):
     assert cause in shell.run("rankwatch-train", flag, CUDA_VISIBLE_DEVICES="").refusal()
 
 
-def test_demo_shows_the_bug_and_then_the_fix(shell):
+def test_demo_shows_the_bug_the_repair_and_the_fix(shell):
     result = shell.run("rankwatch", "demo")
     assert result.status == 0
     assert "is missing the keys loss_bbox and loss_mask" in result.stderr
     assert "found no mismatch" in result.stderr
     assert "held-out digits" in result.stdout
+    assert result.stderr.index("[KEY_MISMATCH]") < result.stderr.index("[REPAIRED]")
+
+
+def test_repaired_run_logs_and_trains_as_one_with_zeros(shell):
+    def train(reduce, *flags):
+        command = ["rankwatch-train", "--ranks=3", "--steps=60", "--empty-fraction=0.6", "--log-every=1"]
+        result = shell.watch(*command, f"--reduce={reduce}", "--save=weights", flags=flags)
+        losses = [float(each) for each in re.findall(r" loss (\S+)", result.stdout)]
+        return result, losses, (shell.folder / "weights").read_bytes()
+
+    repaired, losses, weights = train("per-key", "--repair")
+    assert (repaired.status, [each["cause"] for each in repaired.findings]) == (0, ["repaired_keys_in_cpp"])
+    _, losses_with_zeros, weights_with_zeros = train("zero")
+    assert len(losses) == 60 and losses == pytest.approx(losses_with_zeros, abs=0.0011)
+    assert weights == weights_with_zeros

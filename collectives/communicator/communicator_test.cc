@@ -1,5 +1,6 @@
 #include "rankwatch/communicator.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <random>
@@ -116,6 +117,34 @@ TEST(AllReduceKeyed, AgreesWithAPlainComputationOnRandomKeys) {
       EXPECT_EQ(*communicator.AllReduceKeyed(values[communicator.rank()], {policy, 2}), expected);
     }
   });
+}
+
+TEST(OneOrder, IsFoundJustWhenSomePermutationFitsEveryList) {
+  std::mt19937 random(1);
+  int found = 0;
+  constexpr int kTrials = 500;
+  for (int trial = 0; trial < kTrials; ++trial) {
+    internal::Keys keys = {"a", "b", "c", "d"};
+    std::vector<internal::Keys> lists;
+    for (int rank = 0; rank < 3; ++rank) {
+      std::ranges::shuffle(keys, random);
+      lists.emplace_back(keys.begin(), keys.begin() + 1 + static_cast<int>(random() % 3));
+    }
+    const auto fits = [&](const internal::Keys& order) {
+      const auto place = [&](const std::string& key) { return std::ranges::find(order, key); };
+      return std::ranges::all_of(lists, [&](const internal::Keys& list) {
+        return std::ranges::is_sorted(list, {}, place) && place(list.back()) != order.end();
+      });
+    };
+    bool exists = false;
+    std::ranges::sort(keys);
+    do exists |= fits(keys);
+    while (std::ranges::next_permutation(keys).found);
+    const internal::Keys order = internal::OneOrder(lists);
+    EXPECT_TRUE(exists ? fits(order) : order.empty());
+    found += exists;
+  }
+  EXPECT_THAT(found, testing::AllOf(testing::Gt(0), testing::Lt(kTrials)));
 }
 
 }  // namespace

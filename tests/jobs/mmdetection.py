@@ -1,7 +1,7 @@
 """mmdetection 3 trains a small detector on generated COCO files, in which one image has no objects.
 
 The first argument names a detector. With FAULT its head returns early for that image. FIX has the lines of code from
-a report's advice, which the head then runs first.
+a report's advice, which the head then runs first. EMPTY lists other images to be the empty ones.
 """
 
 import hashlib
@@ -27,7 +27,8 @@ from mmengine.runner import Runner
 
 import rankwatch
 
-IMAGES, EMPTY, SIZE, CHANNELS = 10, 5, 64, 8
+IMAGES, SIZE, CHANNELS = 10, 64, 8
+EMPTY = os.environ.get("EMPTY", "5").split()
 
 
 def returns_early(batch_gt_instances):
@@ -68,7 +69,7 @@ def write_coco():
         images.append({"id": number, "file_name": f"image{number}.png", "width": SIZE, "height": SIZE})
         x, y = (int(each) for each in random.integers(4, 24, size=2))
         shape = {"bbox": [x, y, 32, 32], "area": 1024, "segmentation": [[x, y, x + 32, y, x + 32, y + 32, x, y + 32]]}
-        if number != EMPTY:
+        if str(number) not in EMPTY:
             annotations.append({"id": number, "image_id": number, "category_id": 1, "iscrowd": 0, **shape})
     with open("coco.json", "w") as file:
         json.dump({"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "box"}]}, file)

@@ -128,6 +128,7 @@ def spoilt(rank):
     if os.environ["BY"] == "drift":
         wait_for_release()
     fail(rank)
+    time.sleep(1000)
 
 
 def unheld(rank):

@@ -70,6 +70,12 @@ class Costs:
         ways = self._beside_pytorch(self._step_job(ranks, "logging", self._batch_for(ranks, "logging", STEP_US)))
         return compare(ways, ranks, self.rounds, self.turns, self.folder)
 
+    def repair_step_us(self, ranks: int) -> dict[str, str]:
+        job = self._step_job(ranks, "logging", self._batch_for(ranks, "logging", STEP_US))
+        flags = {"alone": [], "--repair": ["--repair"], "--rescue": ["--rescue=saved"]}
+        ways = {name: [*PLAIN, *self._watch(*each), *job] for name, each in flags.items()}
+        return compare(ways, ranks, self.rounds, self.turns, self.folder)
+
     def large_step_us(self, ranks: int, step: str) -> dict[str, str]:
         batch = self._batch_for(ranks, step, TENSOR_PARALLEL_STEP_US) if step == "tensor" else 2
         ways = self._beside_pytorch(self._step_job(ranks, step, batch))

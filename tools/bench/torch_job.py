@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+import socket
 import statistics
-import tempfile
 import time
 from typing import Any, Callable
 
@@ -122,13 +122,13 @@ def _time_us(work: Callable[[], None], device: torch.device) -> float:
     return (time.perf_counter() - start) * 1e6
 
 
-def _rank(rank: int, options: argparse.Namespace, folder: str, turns: int, figures: int) -> None:
+def _rank(rank: int, options: argparse.Namespace, port: int, turns: int, figures: int) -> None:
     torch.set_num_threads(1)
     device = torch.device(options.device, rank if options.device == "cuda" else None)
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    dist.init_process_group(backend, init_method=f"file://{folder}/store", rank=rank, world_size=options.ranks)
+    dist.init_process_group(backend, init_method=f"tcp://127.0.0.1:{port}", rank=rank, world_size=options.ranks)
     library = torch.library.Library("c10d", "IMPL")
     if options.empty_kernel:
         _add_empty_kernel(library)
@@ -156,9 +156,9 @@ def main() -> None:
     # A forked rank loses its standard input, and libraries print to standard output.
     turns, figures = os.dup(0), os.dup(1)
     os.dup2(2, 1)
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = (options, folder, turns, figures)
-        torch.multiprocessing.start_processes(_rank, arguments, nprocs=options.ranks, start_method="fork")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        arguments = (options, free.getsockname()[1], turns, figures)
+    torch.multiprocessing.start_processes(_rank, arguments, nprocs=options.ranks, start_method="fork")
 
 
 main()

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "tools/cli/commands.h"
 #include "watchdog/base/child.h"
 #include "watchdog/report/layout/console.h"
@@ -16,15 +16,13 @@ namespace rankwatch::cli {
 namespace {
 
 // Runs the trainer under `rankwatch run`, and returns its exit status, or -1.
-int Act(std::string_view story, std::vector<std::string> flags, const std::string& reduce) {
-  flags.insert(flags.begin(), "run");
-  std::fputs(absl::StrCat("\n", story, "\n\n$ rankwatch ", absl::StrJoin(flags, " "),
-                          " -- rankwatch-train --ranks=4 ", reduce, "\n")
-                 .c_str(),
-             stdout);
-  std::vector<std::string> words = {Prefix() / "bin" / "rankwatch", "--",
-                                    Prefix() / "bin" / "rankwatch-train", "--ranks=4", reduce};
-  words.insert(words.begin() + 1, flags.begin(), flags.end());
+int Act(std::string_view story, std::string_view run, std::string_view flags) {
+  const std::string line = absl::StrCat("rankwatch ", run, " -- rankwatch-train --ranks=4 ", flags);
+  std::vector<std::string> words = absl::StrSplit(line, ' ');
+  for (std::string& word : words) {
+    if (word.starts_with("rankwatch")) word = Prefix() / "bin" / word;
+  }
+  std::fputs(absl::StrCat("\n", story, "\n\n$ ", line, "\n").c_str(), stdout);
   std::fflush(stdout);
   const absl::StatusOr<pid_t> child = StartChild(words, environ);
   int status = 0;
@@ -35,14 +33,14 @@ int Act(std::string_view story, std::vector<std::string> flags, const std::strin
 int Demo() {
   if (Act("1. The bug. Four ranks train a detector, and each logged value has its own all-reduce.\n"
           "   Sooner or later one rank's batch has no ground truth, and so two values fewer.",
-          {}, "--reduce=per-key") != kFoundError) {
+          "run", "--reduce=per-key") != kFoundError) {
     Say("the demo failed: the first run should have been stopped");
     return 1;
   }
   if (Act("2. The repair. The same job goes on, since a rank adds zeros for the values that it "
           "lacks.",
-          {"--repair"}, "--reduce=per-key") != 0 ||
-      Act("3. The fix. The same job, with one all-reduce that tolerates missing keys.", {},
+          "run --repair", "--reduce=per-key --steps=600") != 0 ||
+      Act("3. The fix. The same job, with one all-reduce that tolerates missing keys.", "run",
           "--reduce=present") != 0) {
     Say("the demo failed: the last run should have trained to the end");
     return 1;

@@ -70,6 +70,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "native": bench_overhead.native,
     "hook": bench_overhead.hook,
     "step": bench_overhead.step,
+    "repair": bench_overhead.repair,
     "large-steps": bench_overhead.large_steps,
     "run-ahead": bench_overhead.run_ahead,
     "trainer": trainer,

@@ -38,6 +38,10 @@ def step(folder: Path) -> None:
         _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 40, STEP_ROUNDS).ddp_step_us(ranks))
 
 
+def repair(folder: Path) -> None:
+    _show("microseconds per watched DDP step, ranks: 2", _costs(folder, 100, ROUNDS).repair_step_us(2))
+
+
 def large_steps(folder: Path) -> None:
     for kind, ranks, turns in (("ddp", 1, 30), ("tensor", 1, 15), ("fsdp", 2, 9)):
         figures = _costs(folder, turns, STEP_ROUNDS).large_step_us(ranks, kind)

@@ -92,6 +92,23 @@ def _digest_memory(machine: Machine) -> str:
     return f"an update of 67 MB of weights took {grew} bytes of the GPU's memory"
 
 
+def _repair(machine: Machine) -> str:
+    report = _watch(machine, _torch_job(machine, "repair"), 0, "--repair")
+    causes = sorted(each["cause"] for each in _findings(report))
+    _expect("causes", causes, ["repaired_gradients", "repaired_keys"])
+    _expect("the replicas agree", report["replicas_agree"], True)
+    return "; ".join(each["summary"] for each in _findings(report))
+
+
+def _rescue(machine: Machine) -> str:
+    report = _watch(machine, _torch_job(machine, "rescue"), STOPPED, "--rescue=saved")
+    _expect("rescues", [(each["rank"], each["step"], each["problem"]) for each in report["rescues"]], [(0, "7", "")])
+    equal = "import torch; good, saved = torch.load('good.pt', 'cpu'), torch.load('saved/rank-0.pt')['models'][0]; "
+    equal += "print(all(good[name].equal(saved[name]) for name in good), end='')"
+    _expect("equal weights", subprocess.check_output([sys.executable, "-c", equal], text=True), "True")
+    return "the weights of step 7 were saved from behind a stuck stream"
+
+
 def _warns(scenario: str, kind: str, words: str) -> Check:
     def run(machine: Machine) -> str:
         findings = _findings(_watch(machine, _torch_job(machine, scenario), 0))
@@ -191,6 +208,8 @@ CHECKS = {
     "missing-key": Check(
         lambda m: _found(m, _torch_job(m, "missing-key"), "KEY_MISMATCH", "rank 1 is missing the key loss_bbox"), 60
     ),
+    "repair": Check(_repair, 60),
+    "rescue": Check(_rescue, 60),
     "flipped-bit": _warns("flipped-bit", "REPLICA_DRIFT", "at step 8"),
     "same-data": _warns("same-data", "SAME_DATA", "from step 0"),
     "digest-memory": Check(_on_gpu(_digest_memory), 60),

@@ -29,7 +29,7 @@ def _train(scenario: str, device: torch.device, steps: int = STEPS) -> None:
         optimizer.zero_grad()
         parts.sum().backward()
         losses = dict(zip(("loss_cls", "loss_bbox", "loss_mask"), parts.detach()))
-        if fault == "missing-key":
+        if fault in ("missing-key", "rescue"):
             del losses["loss_bbox"]
         if fault == "stall":
             signal.pause()
@@ -41,6 +41,29 @@ def _train(scenario: str, device: torch.device, steps: int = STEPS) -> None:
             dist.all_reduce(losses[name])
         print(step, {name: value.item() for name, value in losses.items()}, flush=True)
         optimizer.step()
+        if (scenario, dist.get_rank(), step) == ("rescue", 0, BAD_STEP - 1):
+            torch.save(model.module.state_dict(), "good.pt")
+
+
+def _repair(device: torch.device) -> None:
+    """Rank 1 leaves a head unused, and lacks its key. The sums are of copies, which a simulated GPU makes too."""
+
+    class Heads(nn.ModuleDict):  # type: ignore[misc]
+        def forward(self, images: torch.Tensor, names: list[str]) -> dict[str, torch.Tensor]:
+            return {name: self[name](images).square().mean() for name in names}
+
+    model = nn.parallel.DistributedDataParallel(Heads({name: nn.Linear(64, 3) for name in ("box", "cls")}).to(device))
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(STEPS):
+        names = ["cls"] if (dist.get_rank(), step) == (1, BAD_STEP) else ["box", "cls"]
+        optimizer.zero_grad()
+        torch.stack(list(model(torch.rand(8, 64, device=device), names).values())).sum().backward()
+        optimizer.step()
+        counts = {name: torch.tensor([1.0], device=device) for name in names}
+        for name in counts:
+            dist.all_reduce(counts[name])
+        if counts["cls"].item() != 2:
+            sys.exit(f"the sum of two ones was {counts['cls'].item()}")
 
 
 def _until(name: str) -> None:
@@ -138,6 +161,7 @@ def _timeout(device: torch.device) -> None:
 
 SCENARIOS: dict[str, Callable[[torch.device], None]] = {
     "held-stream": _held_stream,
+    "repair": _repair,
     "graph-capture": _capture_and_replay,
     "digest-memory": _digest_memory,
     "host-cycle": lambda device: _cycle(device, on_host=True),

@@ -96,7 +96,7 @@ class Model:
         size = self.ddp().process_group.size()
         for waited in store.polls() if self.poll else ():
             assert self.poll is not None
-            whole, arrived = divmod(self.poll.add("", 0), WHOLE)
+            whole, arrived = divmod(self.poll.count(""), WHOLE)
             if whole or arrived >= size or waited > PEER_SECONDS:
                 return whole > 0
         return False
@@ -123,7 +123,7 @@ class Model:
         device = self.parameters[0].device
         if device.type == "cuda":
             torch.cuda.current_stream(device).synchronize()
-        if count.add("", 0) < self.ddp().process_group.size():
+        if count.count("") < self.ddp().process_group.size():
             return
         for parameter, gradient in zip(self.parameters, gradients):
             parameter.grad = None if gradient is None else parameter.grad.copy_(gradient)

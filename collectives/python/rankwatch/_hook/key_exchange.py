@@ -76,12 +76,11 @@ class Exchange:
         """The counter's low bits count the ranks. Hashes that collide would only leave the fault unrepaired."""
         bits = self.size.bit_length()
         mark = recorder.identify(self.own.keys, self.own.rows) >> (4 + 2 * bits)
-        amount = (mark << bits) + 1
-        for _ in store.polls():
-            marks, arrived = divmod(self.keys.add("count", amount), 1 << bits)
-            if amount and arrived == 1:
-                self.keys.delete_later("count")
-            amount = 0
+        total = self.keys.add("count", (mark << bits) + 1)
+        if total % (1 << bits) == 1:
+            self.keys.delete_later("count")
+        for turn, _ in enumerate(store.polls()):
+            marks, arrived = divmod(self.keys.count("count") if turn else total, 1 << bits)
             if marks != arrived * mark or arrived == self.size:
                 return marks == arrived * mark
             if self._out_of_patience():
@@ -135,4 +134,4 @@ class Exchange:
             return False
         lacking = history.all_have_come and not set(history.usual) <= set(self.own.keys)
         # The peers may be in a loop that they began at an earlier call.
-        return not lacking or waited > LACKING_SECONDS or int(self.of_group.read("ahead") or 0) >= self.sequence
+        return not lacking or waited > LACKING_SECONDS or self.of_group.count("ahead") >= self.sequence

@@ -47,6 +47,10 @@ class Keys:
         text = self.swap(name, ABSENT, ABSENT)
         return "" if text == ABSENT else text
 
+    def count(self, name: str) -> int:
+        """To add zero would lengthen a store in a file."""
+        return int(self.read(name) or 0)
+
     def delete_later(self, *names: str) -> None:
         _used.append([self.prefix + name for name in names])
         for key in _used.popleft() if len(_used) > EXCHANGES_KEPT else ():
