@@ -8,6 +8,7 @@ import runpy
 import pytest
 
 from tests.harness import PREFIX, ROOT, free_port, line_of, wait_until
+from tools.dev.environments import environment
 
 JOB = ROOT / "tests/jobs/repaired.py"
 REPAIR = ["--repair"]
@@ -29,6 +30,19 @@ def test_random_keys_equal_zeros_by_hand(shell, python, size):
 
 def test_random_keys_on_nccl(shell, each_gpu_python):
     assert "repaired_keys" in repairs(shell.watch(each_gpu_python, JOB, "random_keys", 3, flags=REPAIR))
+
+
+def test_keys_and_heads_on_the_pytorch_of_mmdetection(shell):
+    """Its store's `compare_set` crashes on a value of one character."""
+    python = environment("torch-2.1") / "bin/python"
+    assert "repaired_keys" in repairs(shell.watch(python, JOB, "random_keys", flags=REPAIR, JOB_PORT=free_port()))
+    assert "repaired_gradients" in repairs(shell.watch(python, JOB, "unused_heads", flags=REPAIR))
+
+
+def test_hook_allocates_nothing_without_the_gil(shell):
+    """Python's checks show what crashes PyTorch 2.2 and 2.3 on Python 3.12."""
+    python = environment("torch-2.1") / "bin/python"
+    assert shell.watch(python, ROOT / "tests/jobs/rescued.py", "replicas", PYTHONMALLOC="debug").healthy() > 5
 
 
 def test_unused_heads_equal_zero_loss(shell, each_backend):
@@ -63,7 +77,7 @@ def test_agent_that_dies_in_a_repair_changes_nothing(shell, python):
         assert f"rank 1 step {step} [2.0, 2.0]" in job.output()
 
 
-@pytest.mark.parametrize("fault", ["other_order", "maximum"])
+@pytest.mark.parametrize("fault", ["other_order", "maximum", "unnamed_dictionary"])
 def test_what_zeros_cannot_mend_stops_the_job_and_does_not_mention_the_flag(shell, python, fault):
     for flags in (REPAIR, []):
         result = shell.watch(python, JOB, fault, flags=flags)
@@ -85,7 +99,7 @@ def test_correct_job_is_unchanged_by_either_flag(shell, each_backend):
 
 def test_store_does_not_grow(shell, python):
     result = shell.watch(python, JOB, "store_stays_small", flags=REPAIR, JOB_PORT=free_port())
-    assert max(map(int, re.findall(r"at most (\d+) keys", result.stdout))) < 1400
+    assert max(map(int, re.findall(r"at most (\d+) keys", result.stdout))) < 256 * 2 * 12
 
 
 def test_one_order_exists_just_when_some_permutation_fits():

@@ -206,6 +206,15 @@ def maximum(rank):
             dist.all_reduce(value, dist.ReduceOp.MAX)
 
 
+def unnamed_dictionary(rank):
+    def losses(step):
+        return {name: torch.ones(()) for name in ("cls", "box", "total") if (name, rank, step) != ("box", 1, 1)}
+
+    for step in range(2):
+        for _name, value in losses(step).items():
+            dist.all_reduce(value)
+
+
 def correct(rank):
     """Looks like the faults, and has none."""
     torch.manual_seed(rank)
@@ -242,8 +251,8 @@ def correct(rank):
 def store_stays_small(rank):
     store = dist.distributed_c10d._get_default_store()
     counts = []
-    for step in range(1800):
-        each_key({name: torch.ones(()) for name in ("cls", "box") if (name, rank, step % 2) != ("box", 1, 1)})
+    for _ in range(2000):
+        each_key({name: torch.ones(()) for name in ("cls", "box") if (name, rank) != ("box", 1)})
         counts.append(store.num_keys())
     print(f"at most {max(counts)} keys")
 

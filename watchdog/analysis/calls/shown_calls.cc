@@ -36,6 +36,7 @@ proto::ShownCall ShowCall(const proto::Call& call, const Definitions& definition
   }
   shown.set_key(definitions.key(call.key()));
   if (call.key() == 0) shown.set_packed_keys(definitions.keys(call.keys()).size());
+  shown.set_keys_remembered(call.keys_remembered());
   *shown.mutable_site() = definitions.site(call.site());
   if (call.step() >= 0) shown.set_step(call.step());
   return shown;

@@ -1,6 +1,7 @@
 #include "watchdog/report/wording/repairable.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "absl/algorithm/container.h"
 #include "watchdog/report/wording/phrases.h"
@@ -28,7 +29,9 @@ bool FitOneOrder(const Side& a, const Side& b) {
 bool InLoopOfSums(const Finding& finding, const Side& side) {
   const proto::Reduction reduction = LastCall(side).signature().reduction();
   const bool sums = reduction == proto::SUM || reduction == proto::AVG;
-  return !side.keys().empty() && (sums || !side.missing_keys().empty()) &&
+  return !side.keys().empty() &&
+         absl::c_none_of(side.calls(), std::mem_fn(&proto::ShownCall::keys_remembered)) &&
+         (sums || !side.missing_keys().empty()) &&
          absl::c_all_of(finding.sides(),
                         [&](const Side& other) { return FitOneOrder(side, other); });
 }
@@ -38,7 +41,12 @@ bool InLoopOfSums(const Finding& finding, const Side& side) {
 bool Repairable(const Finding& finding) {
   if (finding.severity() != Finding::ERROR || finding.sides().empty()) return false;
   if (finding.cause() == "missing_keys" || finding.cause() == "missing_keys_in_openmmlab") {
-    return absl::c_all_of(finding.sides(),
+    // Lists of one length may name the same values differently.
+    const auto other_length = [&](const Side& side) {
+      return side.keys_size() != finding.sides(0).keys_size();
+    };
+    return absl::c_any_of(finding.sides(), other_length) &&
+           absl::c_all_of(finding.sides(),
                           [&](const Side& side) { return InLoopOfSums(finding, side); });
   }
   return (finding.cause() == "dropped_losses" || finding.cause() == "unused_parameters") &&

@@ -72,8 +72,8 @@ class Model:
         if whole:
             self.whole_sites.add(site)
         self.poll = self._store_keys("whole")
-        if self.poll and self.poll.add("", 1 + WHOLE * whole) % WHOLE == 1:
-            self.poll.delete_later("")
+        if self.poll:
+            self.poll.add("", 1 + WHOLE * whole)
 
     def awaited(self) -> list[Any]:
         return [self.parameters[place] for place in reducers.awaited(self.ddp())]
@@ -114,8 +114,8 @@ class Model:
 
     def count_constant(self) -> store.Keys | None:
         keys = self._store_keys("constant")
-        if keys and keys.add("", 1) == 1:
-            keys.delete_later("")
+        if keys:
+            keys.add("", 1)
         return keys
 
     def undo_if_all_constant(self, count: store.Keys, gradients: list[Any]) -> None:

@@ -13,8 +13,8 @@ from torch.distributed import distributed_c10d as c10d
 
 from rankwatch._backend_names import plain_names
 from rankwatch._hook import _native, nccl, recorder, stacks
-from rankwatch._hook import store as _store
 from rankwatch._hook.guard import not_watched
+from rankwatch._hook.store import begin_world
 
 # These stand in for communication in tests and in tracing.
 PRETEND_BACKENDS = ("fake", "threaded")
@@ -139,12 +139,11 @@ class Groups:
         if store is None or rank < 0:
             not_watched(f"the {backend} backend, which has no store to tell its jobs apart by")
             return None
-        # Group names start again in each world. The first rank to come here chooses the id for all. A restart may
-        # get the same id, since torchrun's count of restarts differs between nodes, but is analysed apart.
+        # Group names start again in each world. A restart may get the same id, since torchrun's count of restarts
+        # differs between nodes, but is analysed apart.
         self.worlds_made += 1
-        name = f"rankwatch/{self.worlds_made}/{calls_made}"
-        self.world = World(recorder.identify(bytes(store.compare_set(name, "", os.urandom(8).hex()))), rank, size)
-        _store.begin_world(store, name, size)
+        chosen = begin_world(store, f"rankwatch/{self.worlds_made}/{calls_made}", size)
+        self.world = World(recorder.identify(chosen), rank, size)
         return self._join("world", list(range(size)), backend)
 
     def start_group(self, name: str, members: list[int], backend: str) -> Group | None:

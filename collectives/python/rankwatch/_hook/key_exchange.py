@@ -9,7 +9,7 @@ from __future__ import annotations
 import collections
 import json
 import time
-from typing import Any, Callable, NamedTuple
+from typing import Any, NamedTuple
 
 from rankwatch._hook import key_order, recorder, store
 from rankwatch._hook.groups import Communicator
@@ -66,7 +66,7 @@ class Exchange:
         shorter = max(min(history.patience, 2 * USUAL_SECONDS) / 2, LEAST_SECONDS)
         history.patience = USUAL_SECONDS if state["complete"] else shorter
         if own.reduced != history.usual or state["lists"]:
-            for keys in (own.reduced, *(reduced for _, reduced, _ in state["lists"])):
+            for keys in (own.reduced, *state["lists"]):
                 history.learn(keys)
         plan = Plan(*state["plan"]) if state["plan"] else None
         history.usual = tuple(plan.order) if plan else own.reduced
@@ -77,8 +77,6 @@ class Exchange:
         bits = self.size.bit_length()
         mark = recorder.identify(self.own.keys, self.own.rows) >> (4 + 2 * bits)
         total = self.keys.add("count", (mark << bits) + 1)
-        if total % (1 << bits) == 1:
-            self.keys.delete_later("count")
         for turn, _ in enumerate(store.polls()):
             marks, arrived = divmod(self.keys.count("count") if turn else total, 1 << bits)
             if marks != arrived * mark or arrived == self.size:
@@ -90,31 +88,20 @@ class Exchange:
         return False
 
     def _agree(self) -> dict[str, Any]:
-        own = [list(self.own.keys), list(self.own.reduced), self.own.rows]
-        text = self._change("", lambda state: own in state["lists"] or state["lists"].append(own))
+        """Equal lists are posted once, so the rank that decides reads few however large the job is."""
+        if self.keys.add(f"list/{recorder.identify(*self.own)}", 1) == 1:
+            self.keys.put(f"entry/{self.keys.add('entries', 1)}", json.dumps(self.own))
         complete = self.keys.add("posted", 1) == self.size
         for _ in store.polls():
-            if "plan" in json.loads(text):
+            if (text := self.keys.posted("plan")) is not None:
                 break
             if complete or self._out_of_patience():
-                text = self._change(text, lambda state: state.update(self._decide(state["lists"], complete)))
-                break
-            text = self.keys.read("plan") or text
-        state: dict[str, Any] = json.loads(text)
+                self.keys.post("plan", json.dumps(self._decide(complete)))
+        state: dict[str, Any] = json.loads(text or "")
         return state
 
-    def _change(self, text: str, change: Callable[[dict[str, Any]], object]) -> str:
-        """Changes the stored state, which was last seen as `text`, unless it has a plan. Returns it."""
-        while "plan" not in (state := json.loads(text or '{"lists": []}')):
-            change(state)
-            wanted = json.dumps(state)
-            expected, text = text, self.keys.swap("plan", text, wanted)
-            # The store answers with what was expected if the key is gone.
-            if text in (wanted, expected):
-                return wanted
-        return text
-
-    def _decide(self, entries: list[Any], complete: bool) -> dict[str, Any]:
+    def _decide(self, complete: bool) -> dict[str, Any]:
+        entries = [json.loads(self.keys.get(f"entry/{place + 1}")) for place in range(self.keys.count("entries"))]
         lists = [reduced for _, reduced, _ in entries]
         order = key_order.one_order(lists, self.history.usual)
         if any(rows != self.own.rows for _, _, rows in entries) or (
@@ -122,11 +109,10 @@ class Exchange:
         ):
             order = []
         lacked = [key for key in order if not complete or any(key not in keys for keys, _, _ in entries)]
-        self.keys.delete_later("posted", "plan", *(str(order.index(key)) for key in lacked if not self.own.rows))
         if not complete:
             calls = 1 if self.own.rows else len(order or self.own.reduced)
-            self.of_group.swap("ahead", self.of_group.read("ahead"), str(self.sequence + calls - 1))
-        return {"complete": complete, "plan": Plan(order, lacked, self.own.rows) if lacked else None}
+            self.of_group.put("ahead", str(self.sequence + calls - 1))
+        return {"complete": complete, "lists": lists, "plan": Plan(order, lacked, self.own.rows) if lacked else None}
 
     def _out_of_patience(self) -> bool:
         waited, history = time.monotonic() - self.start, self.history

@@ -76,16 +76,18 @@ class LoopRepair:
     def _post(self, text: str) -> None:
         key = self.plan.order[self.turn]
         if key in self.own and key in self.plan.lacked:
-            self.posts.swap(str(self.turn), "", text)
+            self.posts.post(str(self.turn), text)
         self.turn += 1
 
     def _add_zeros(self) -> None:
         key, name = self.plan.order[self.turn], str(self.turn)
         self.turn += 1
         for waited in store.polls():
-            if text := self.posts.read(name) if waited < CALL_SECONDS else self.posts.swap(name, "", NO_CALL):
+            if waited > CALL_SECONDS:
+                self.posts.post(name, NO_CALL)
+            if text := self.posts.posted(name):
                 break
-        if text == NO_CALL:
+        if not text or text == NO_CALL:
             return
         operation, reduction, root, dtype, shape, strides = json.loads(text)
         zeros = torch.empty_strided(shape, strides, dtype=getattr(torch, dtype), device=self.device).zero_()
