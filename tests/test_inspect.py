@@ -135,6 +135,16 @@ def test_missing_keys_of_the_readmes_example(shell, python):
     assert "at the key loss_mask" in result.text and line_of(script, "dist.all_reduce(") in result.text
 
 
+def test_missing_keys_of_the_unchanged_example_on_nccl(shell, each_gpu_python):
+    script = ROOT / "examples/missing_loss_keys.py"
+    with_values = ["-c", "import runpy, simulated_gpu_values, sys; runpy.run_path(sys.argv[1])", script]
+    variables = {"PYTHONPATH": ROOT / "examples", "SIMULATED_GPU_UNEQUAL_SIZES_HANG": 1}
+    job = launch(shell, each_gpu_python, 2, "--no-python", each_gpu_python, *with_values, **variables)
+    job.wait_for("step 11")
+    result = once_it_hangs(shell, job.process.pid, "KEY_MISMATCH")
+    assert result.warning("KEY_MISMATCH", [1])["missing_keys"] == ["loss_bbox", "loss_mask"]
+
+
 def test_spawned_ranks_and_their_loaders_workers(shell, python):
     job = shell.start(
         python, ROOT / "tests/jobs/waiting.py", "stuck_workers", PYTHONPATH=PREFIX / "lib/rankwatch/python"

@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include <cstdint>
+#include <cstdlib>
 #include <map>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -17,6 +20,7 @@ using rankwatch::simulated::Stream;
 struct Call {
   Communicator* communicator;
   rankwatch::simulated::Work run;
+  size_t count;
 };
 
 thread_local int depth = 0;
@@ -30,10 +34,19 @@ ncclResult_t Queue(ncclComm_t comm, cudaStream_t stream, Function function, Args
   // Inside NCCL, a default stream is that of the communicator's device.
   const int device = std::exchange(rankwatch::simulated::CurrentDevice(), communicator.device);
   grouped[&Stream::Of(stream)].push_back(
-      {&communicator, [=, &communicator] { function(args..., communicator.host.load(), stream); }});
+      {&communicator, [=, &communicator] { function(args..., communicator.host.load(), stream); },
+       std::get<size_t>(std::tuple(args...))});
   rankwatch::simulated::CurrentDevice() = device;
   ncclGroupStart();
   return ncclGroupEnd();
+}
+
+// NCCL may hang at such a call or go on with wrong data. The host transport mostly goes on.
+bool HangsAtUnequalSizes(const Call& call) {
+  if (std::getenv("SIMULATED_GPU_UNEQUAL_SIZES_HANG") == nullptr) return false;
+  uint64_t bounds[] = {call.count, ~call.count};
+  HOST(ncclAllReduce)(bounds, bounds, 2, ncclUint64, ncclMax, call.communicator->host, nullptr);
+  return bounds[0] != ~bounds[1];
 }
 
 void Launch(Stream& stream, const std::vector<Call>& calls) {
@@ -51,7 +64,7 @@ void Launch(Stream& stream, const std::vector<Call>& calls) {
     for (const auto& [communicator, turn] : turns) {
       for (int now = 0; (now = communicator->turn) != turn;) communicator->turn.wait(now);
     }
-    if (hangs) pause();
+    if (hangs || HangsAtUnequalSizes(calls.front())) pause();
     HOST(ncclGroupStart)();
     for (const Call& call : calls) {
       if (!call.communicator->aborted) call.run();
