@@ -39,7 +39,7 @@ def step(folder: Path) -> None:
 
 
 def repair(folder: Path) -> None:
-    _show("microseconds per watched DDP step, ranks: 2", _costs(folder, 100, ROUNDS).repair_step_us(2))
+    _show("microseconds per watched DDP step, ranks: 2", _costs(folder, 80, 2 * ROUNDS).repair_step_us(2))
 
 
 def large_steps(folder: Path) -> None:

@@ -11,7 +11,6 @@ import weakref
 from typing import Any, Callable
 
 import torch
-from torch.nn.parallel import DistributedDataParallel
 from torch.nn.parallel.distributed import _find_tensors
 
 from rankwatch._hook import calls, groups, modules, peek, recorder, reducers, store
@@ -28,7 +27,9 @@ Backward = Callable[..., Any]
 class Model:
     """What is known of one DDP wrapper, which it does not keep alive."""
 
-    def __init__(self, ddp: Any, parameters: list[Any]) -> None:
+    def __init__(self, ddp: Any, parameters: list[Any], communicator: groups.Communicator) -> None:
+        self.communicator = communicator
+        self.name = recorder.next_call(communicator.member)  # The same on every rank, since wrapping makes calls.
         self.ddp: Any = weakref.ref(ddp)
         self.parameters = parameters  # In the reducer's order.
         self.ids = {id(each) for each in parameters}
@@ -47,7 +48,8 @@ class Model:
 
     def after_forward(self, output: Any) -> None:
         if self.ddp().require_forward_param_sync:
-            self.outputs = [each.grad_fn for each in _find_tensors(output) if each.grad_fn is not None]
+            tensors = [output] if type(output) is torch.Tensor else _find_tensors(output)
+            self.outputs = [node for each in tensors if (node := each.grad_fn) is not None]
             self.most_outputs = max(self.most_outputs, len(self.outputs))
 
     def before_pass(self, losses: list[Any], site: int) -> list[Any]:
@@ -55,11 +57,11 @@ class Model:
         if self.constant_site is not None:
             self.other_sites.add(self.constant_site)
         self.poll, self.constant_site = None, None
-        nodes = [each.grad_fn for each in losses]
         if site not in self.whole_sites and self.looks[site] < MAX_LOOKS and self.ddp().require_forward_param_sync:
-            self._look(nodes, site)
+            self._look([each.grad_fn for each in losses], site)
         if not self.outputs or len(self.outputs) == self.most_outputs or self.finds_unused or self.zeroed:
             return []
+        nodes = [each.grad_fn for each in losses]
         reached = reducers.reach([*nodes, *self.outputs])
         if not reached.certain or self.ids.isdisjoint(reducers.reach(nodes).parameters):
             return []
@@ -93,7 +95,7 @@ class Model:
         return self.a_peer_is_whole()
 
     def a_peer_is_whole(self) -> bool:
-        size = self.ddp().process_group.size()
+        size = self.communicator.size
         for waited in store.polls() if self.poll else ():
             assert self.poll is not None
             whole, arrived = divmod(self.poll.count(""), WHOLE)
@@ -123,7 +125,7 @@ class Model:
         device = self.parameters[0].device
         if device.type == "cuda":
             torch.cuda.current_stream(device).synchronize()
-        if count.count("") < self.ddp().process_group.size():
+        if count.count("") < self.communicator.size:
             return
         for parameter, gradient in zip(self.parameters, gradients):
             parameter.grad = None if gradient is None else parameter.grad.copy_(gradient)
@@ -140,22 +142,25 @@ class Model:
         self.outputs, self.zeroed, self.constant_site = None, [], None
 
     def _store_keys(self, name: str) -> store.Keys | None:
-        communicator = groups.current.communicator(self.ddp().process_group, self.parameters[0].device.type)
-        if communicator is None:
-            return None
-        place = list(_models.values()).index(self)
-        return store.Keys(communicator.identity, recorder.next_call(communicator.member), name, place)
+        member = self.communicator.member
+        return (
+            store.Keys(self.communicator.identity, f"{recorder.next_call(member)}/{name}/{self.name}")
+            if member
+            else None
+        )
 
 
-_models: weakref.WeakKeyDictionary[Any, Model] = weakref.WeakKeyDictionary()
+_models: dict[int, Model] = {}  # By the id of the wrapper.
 os.register_at_fork(after_in_child=_models.clear)
 
 
 def add_ddp(ddp: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """The arguments are those of `_ddp_init_helper`. A static graph is one that never leaves a head unused."""
+    """The arguments are those of `_ddp_init_helper`."""
     given = {**dict(zip(("parameters", "expect_sparse_gradient"), args)), **kwargs}
-    if given["parameters"] and not any(given["expect_sparse_gradient"]) and not getattr(ddp, "static_graph", False):
-        _models[ddp] = Model(ddp, list(given["parameters"]))
+    communicator = groups.current.communicator(ddp.process_group, ddp.device_type)
+    if communicator is not None and given["parameters"] and not any(given["expect_sparse_gradient"]):
+        _models[id(ddp)] = Model(ddp, list(given["parameters"]), communicator)
+        weakref.finalize(ddp, _models.pop, id(ddp), None)
 
 
 def before_forward(module: Any) -> None:
@@ -169,18 +174,21 @@ def after_forward(module: Any, output: Any) -> None:
 
 
 def _model_of(module: Any) -> Model | None:
-    root = modules.uncompiled(module)
-    return _models.get(root) if peek.is_a(root, DistributedDataParallel) else None
+    return _models.get(id(modules.uncompiled(module)))
 
 
 def _watched(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], list[tuple[Any, Model]]]:
     """The losses, and the models that the pass is to finish, each with its wrapper so that this lasts."""
     given = args[0] if args else kwargs["tensors"]
     losses = [given] if peek.is_a(given, torch.Tensor) else given
-    plain = type(losses) in (list, tuple) and all(peek.is_a(each, torch.Tensor) for each in losses)
+    plain = losses is not given or (
+        type(given) in (list, tuple) and all(peek.is_a(each, torch.Tensor) for each in given)
+    )
     if not plain or kwargs.get("inputs") is not None or capturing():
         return [], []
-    return losses, [(ddp, model) for ddp, model in _models.items() if not getattr(ddp, "static_graph", False)]
+    return losses, [
+        (ddp, each) for each in list(_models.values()) if (ddp := each.ddp()) is not None and not ddp.static_graph
+    ]
 
 
 @never_compiled

@@ -34,6 +34,7 @@ class Communicator:
     key_turns: dict[str, int] = field(default_factory=dict)  # How often a loop has come to each key.
     awaited: int = 0  # The last call that the training loop has waited for since its last gate.
     gated: int = 0  # The last before that.
+    loops: Any = None  # Its key_repair.Loops, under --repair.
 
     def __post_init__(self) -> None:
         self.nccl = nccl.Connections() if self.backend == "nccl" else None

@@ -7,6 +7,7 @@ its list, and one of them posts the plan. Only the first plan is stored, so ever
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import time
 from typing import Any, NamedTuple
@@ -18,6 +19,8 @@ from rankwatch._hook.groups import Communicator
 # no key beyond it. So only a rank that lacks some of the usual keys has to wait long, though less than NCCL's timeout.
 FIRST_SECONDS, USUAL_SECONDS, LEAST_SECONDS, LACKING_SECONDS = 20.0, 1.0, 0.005, 300.0
 LISTS_KEPT = 64
+
+_identify = functools.lru_cache(maxsize=LISTS_KEPT)(recorder.identify)
 
 
 class Entry(NamedTuple):
@@ -52,7 +55,6 @@ class Exchange:
     def __init__(self, communicator: Communicator, history: History, own: Entry) -> None:
         self.sequence = recorder.next_call(communicator.member)
         self.keys = store.Keys(communicator.identity, self.sequence)
-        self.of_group = store.Keys(communicator.identity)
         self.size = communicator.size
         self.history = history
         self.own = own
@@ -61,13 +63,17 @@ class Exchange:
     def run(self) -> Plan | None:
         """None if there is nothing to repair, or if this rank cannot follow the plan."""
         history, own = self.history, self.own
-        state = {"complete": True, "plan": None, "lists": []} if self._all_alike() else self._agree()
+        if self._all_alike():
+            if own.reduced != history.usual:
+                history.learn(own.reduced)
+            history.all_have_come, history.patience, history.usual = True, USUAL_SECONDS, own.reduced
+            return None
+        state = self._agree()
         history.all_have_come |= state["complete"]
         shorter = max(min(history.patience, 2 * USUAL_SECONDS) / 2, LEAST_SECONDS)
         history.patience = USUAL_SECONDS if state["complete"] else shorter
-        if own.reduced != history.usual or state["lists"]:
-            for keys in (own.reduced, *state["lists"]):
-                history.learn(keys)
+        for keys in (own.reduced, *state["lists"]):
+            history.learn(keys)
         plan = Plan(*state["plan"]) if state["plan"] else None
         history.usual = tuple(plan.order) if plan else own.reduced
         return plan if plan and plan.rows == own.rows and key_order.follows(own.reduced, plan.order) else None
@@ -75,10 +81,12 @@ class Exchange:
     def _all_alike(self) -> bool:
         """The counter's low bits count the ranks. Hashes that collide would only leave the fault unrepaired."""
         bits = self.size.bit_length()
-        mark = recorder.identify(self.own.keys, self.own.rows) >> (4 + 2 * bits)
+        mark = _identify(self.own.keys, self.own.rows) >> (4 + 2 * bits)
         total = self.keys.add("count", (mark << bits) + 1)
-        for turn, _ in enumerate(store.polls()):
-            marks, arrived = divmod(self.keys.count("count") if turn else total, 1 << bits)
+        if total == self.size * ((mark << bits) + 1):
+            return True
+        for _ in store.polls():
+            marks, arrived = divmod(self.keys.count("count"), 1 << bits)
             if marks != arrived * mark or arrived == self.size:
                 return marks == arrived * mark
             if self._out_of_patience():
@@ -111,7 +119,7 @@ class Exchange:
         lacked = [key for key in order if not complete or any(key not in keys for keys, _, _ in entries)]
         if not complete:
             calls = 1 if self.own.rows else len(order or self.own.reduced)
-            self.of_group.put("ahead", str(self.sequence + calls - 1))
+            store.Keys(self.keys.communicator).put("ahead", str(self.sequence + calls - 1))
         return {"complete": complete, "lists": lists, "plan": Plan(order, lacked, self.own.rows) if lacked else None}
 
     def _out_of_patience(self) -> bool:
@@ -120,4 +128,8 @@ class Exchange:
             return False
         lacking = history.all_have_come and not set(history.usual) <= set(self.own.keys)
         # The peers may be in a loop that they began at an earlier call.
-        return not lacking or waited > LACKING_SECONDS or self.of_group.count("ahead") >= self.sequence
+        return (
+            not lacking
+            or waited > LACKING_SECONDS
+            or store.Keys(self.keys.communicator).count("ahead") >= self.sequence
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Tuple
 
 import torch
 import torch.distributed as dist
@@ -27,6 +27,9 @@ class Call(NamedTuple):
     reduction: int
     root: int
     site: int
+
+
+Fields = Tuple[int, ...]  # Of a Call.
 
 
 class LoopRepair:
@@ -129,22 +132,26 @@ class Loops:
         self.called: set[str] = set()
         self.repair: LoopRepair | None = None
 
-    def before_turn(self, communicator: Communicator, group: Any, tensor: Any, keys: DefinedKeys, call: Call) -> None:
+    def before_turn(
+        self, communicator: Communicator, group: Any, tensor: Any, keys: DefinedKeys, fields: Fields
+    ) -> None:
         assert keys.key is not None
         place = keys.keys.index(keys.key)
         # One turn may make several calls.
         if keys.keys != self.keys or place < self.place or place == 0:
             leave_loops()
+            call = Call(*fields)
             self._start_pass(keys.keys, call.site)
-            passed_over = self.passed_over.get(call.site, ())
-            reduced = (keys.key, *(key for key in keys.keys[place + 1 :] if key not in passed_over))
+            reduced = keys.keys[place:]
+            if passed_over := self.passed_over.get(call.site):
+                reduced = (keys.key, *(key for key in reduced[1:] if key not in passed_over))
             exchange = self._exchange(communicator, Entry(keys.keys, reduced, ""), call)
             plan = exchange.run()
             self.repair = plan and LoopRepair(plan, exchange, group, tensor.device, call.site)
         self.place = place
         self.called.add(keys.key)
         if self.repair is not None:
-            self.repair.before_call(keys.key, tensor, call)
+            self.repair.before_call(keys.key, tensor, Call(*fields))
 
     def before_stack(
         self, communicator: Communicator, tensors: list[Any], keys: DefinedKeys, call: Call
@@ -169,25 +176,25 @@ class Loops:
         return Exchange(communicator, self.histories[call.site], own)
 
 
-_loops: weakref.WeakKeyDictionary[Communicator, Loops] = weakref.WeakKeyDictionary()
 _under_way: list[LoopRepair | StackRepair] = []  # Whose `after_call` is due.
 unfinished_loops: set[LoopRepair] = set()
 os.register_at_fork(after_in_child=unfinished_loops.clear)
 
 
 def before_reduction(
-    communicator: Communicator, group: Any, tensors: list[Any], keys: DefinedKeys, fields: tuple[int, ...]
+    communicator: Communicator, group: Any, tensors: list[Any], keys: DefinedKeys, fields: Fields
 ) -> DefinedKeys | None:
     """Returns the keys to record if `after_reduction` is to follow the call."""
     if not keys.ordered or communicator.size == 1 or (keys.key is not None and keys.key not in keys.keys):
         return None
-    loops, call = _loops.get(communicator) or _loops.setdefault(communicator, Loops()), Call(*fields)
+    loops = communicator.loops = communicator.loops or Loops()
     if keys.key is not None:
-        loops.before_turn(communicator, group, tensors[0], keys, call)
+        loops.before_turn(communicator, group, tensors[0], keys, fields)
         if loops.repair is None:
             return None
         _under_way[:] = [loops.repair]
         return keys
+    call = Call(*fields)
     plan = loops.before_stack(communicator, tensors, keys, call)
     if plan is None:
         return None

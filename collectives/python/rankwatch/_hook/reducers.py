@@ -27,7 +27,8 @@ def complaint(ddp: Any) -> str | None:
 
 def awaited(ddp: Any) -> list[int]:
     """The places of the first MOST_TOLD parameters whose gradients it waits for. Only its message tells them."""
-    found = re.search(r"Parameter indices which did not receive grad for rank \d+:([ \d]+)", complaint(ddp) or "")
+    text = complaint(ddp)
+    found = text and re.search(r"Parameter indices which did not receive grad for rank \d+:([ \d]+)", text)
     return [int(each) for each in found[1].split()] if found else []
 
 

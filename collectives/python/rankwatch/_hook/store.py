@@ -47,9 +47,9 @@ def begin_world(store: Any, name: str, size: int) -> bytes:
 class Keys:
     """The keys of one exchange. It holds no store, since that would keep its server's port."""
 
-    def __init__(self, communicator: int, *parts: object) -> None:
+    def __init__(self, communicator: int, name: object = "") -> None:
         self.communicator = communicator
-        self.prefix = "/".join(map(str, ("rankwatch", _world.attempt, communicator, *parts, "")))
+        self.prefix = f"rankwatch/{_world.attempt}/{communicator}/{name}/"
         self.known: set[str] = set()
         self.made: set[str] = set()
 
