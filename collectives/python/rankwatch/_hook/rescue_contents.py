@@ -15,6 +15,7 @@ from rankwatch._hook import groups, modules, peek
 MAX_BUFFER_BYTES = 64 << 20
 # The children through which wrappers hold a model, and which its own state dictionary does not name.
 _WRAPPED = ("_orig_mod", "_fsdp_wrapped_module", "_checkpoint_wrapped_module")
+_SCALARS: list[tuple[type, Any]] = [(bool, bool), (numbers.Integral, int), (numbers.Real, float), (str, str.__str__)]
 
 
 class Unsavable(Exception):
@@ -194,9 +195,9 @@ def _plain(value: Any, copies: dict[int, Any]) -> Any:
         if hasattr(value, "_metadata"):
             plain._metadata = _plain(value._metadata, copies)
         return plain
-    for kind, convert in ((bool, bool), (numbers.Integral, int), (numbers.Real, float), (str, str.__str__)):
+    for kind, convert in _SCALARS:
         if isinstance(value, kind):
-            return convert(value)  # type: ignore[operator]
+            return convert(value)
     if isinstance(value, (Sequence, collections.deque)):
         return (tuple if isinstance(value, tuple) else list)(_plain(each, copies) for each in value)
     return value if isinstance(value, (torch.dtype, torch.device)) else None
