@@ -46,8 +46,7 @@ def _wrap(holder: Any, flags: tuple[str, ...]) -> None:
 
 
 def _note(flag: str, value: Any, setter: FrameType) -> None:
-    spot = Spot(setter.f_code, setter.f_lineno)
     # To test any other value could run the job's code, or wait for a GPU.
     raised = value is True or value is getattr(sys.modules.get("numpy"), "True_", True)
-    if raised and spot.owner is Owner.USER:
+    if raised and (spot := Spot(setter.f_code, setter.f_lineno)).owner is Owner.USER:
         recorder.record_note(recorder.NoteKind.TRAINER_FLAG, flag, site=sites.of_place(spot))
