@@ -1,6 +1,7 @@
 """Jobs for --repair. Each faulty one is run beside its twin with the zeros written by hand, and must equal it."""
 
 import contextlib
+import gc
 import os
 import random
 import time
@@ -11,6 +12,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils.checkpoint import checkpoint
 
 import rankwatch
 
@@ -22,6 +24,8 @@ FORMS = {
     "iou": ((1,), torch.float32),
     "total": ((), torch.float32),
 }
+# These are mended only once a whole step has been seen.
+LATER = ("call_in_backward", "checkpointed")
 
 
 def each_key(logged):
@@ -121,7 +125,10 @@ class Detector(nn.Module):
         self.box = nn.Sequential(*(nn.Linear(4, 4) for _ in range(60 if form in ("deep", "constant") else 1)))
 
     def forward(self, images, boxes):
-        features = self.trunk(images)
+        if self.form == "checkpointed":
+            features = checkpoint(self.trunk, images.requires_grad_(), use_reentrant=True)
+        else:
+            features = self.trunk(images)
         features = Shared.apply(features) if self.form == "call_in_backward" else features
         losses = {"cls": self.cls(features).square().mean()}
         if len(boxes) or self.form in ("computed", "separate"):
@@ -139,14 +146,14 @@ def train_heads(rank, form, by_hand):
     for step in range(6):
         optimizer.zero_grad(set_to_none=form != "computed")
         for last in [False, True] if form == "accumulated" else [True]:
-            boxes = torch.rand(0 if last and (rank, step) in empty and (step or "call" not in form) else 2, 4)
+            boxes = torch.rand(0 if last and (rank, step) in empty and (step or form not in LATER) else 2, 4)
             with contextlib.nullcontext() if last else model.no_sync():
                 losses = model(torch.randn(2, 4), boxes)
                 loss = sum(losses.values()) if len(boxes) else losses["cls"]
                 if not len(boxes) and form in ("constant", "graphless", "finds_unused"):
                     loss = 0 * loss if by_hand else torch.zeros((), requires_grad=form != "graphless")
                 if by_hand and not len(boxes) and form != "finds_unused":
-                    loss = loss + rankwatch.zero_loss(model)
+                    loss = loss + rankwatch.zero_loss(model.module.box if form == "checkpointed" else model)
                 loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         optimizer.step()
@@ -154,8 +161,9 @@ def train_heads(rank, form, by_hand):
 
 
 def unused_heads(rank):
-    forms = "unused deep computed separate accumulated constant graphless finds_unused call_in_backward"
-    for form in os.environ.get("FORMS", forms).split():
+    forms = "unused deep computed separate accumulated constant graphless finds_unused"
+    for form in (*forms.split(), *LATER):
+        gc.collect()  # DDP's wrappers are in cycles.
         assert train_heads(rank, form, by_hand=False) == train_heads(rank, form, by_hand=True), form
 
 
@@ -236,6 +244,16 @@ def correct(rank):
         losses["box"].backward()
         optimizer.step()
 
+    # Its forward pass leaves out a parameter, which has a backward pass of its own.
+    agent = nn.Linear(4, 2)
+    agent.alpha = nn.Parameter(torch.ones(()))
+    wrapped, optimizer = DistributedDataParallel(agent), torch.optim.SGD(agent.parameters(), lr=0.1)
+    for _ in range(3):
+        optimizer.zero_grad()
+        wrapped(torch.randn(2, 4)).square().mean().backward()
+        (agent.alpha * torch.rand(())).backward()
+        optimizer.step()
+
     other = DistributedDataParallel(Detector("unused"))
     optimizer = torch.optim.SGD(other.parameters(), lr=0.1, momentum=0.9)
     for step in range(5):
@@ -244,7 +262,7 @@ def correct(rank):
         loss = torch.zeros((), requires_grad=True) if step in (0, 3) else loss
         loss.backward()
         optimizer.step()
-    weights = [each.tolist() for each in (*model.parameters(), *other.parameters())]
+    weights = [each.tolist() for each in (*model.parameters(), *agent.parameters(), *other.parameters())]
     print("result", rank, [{name: each.item() for name, each in logged.items()} for logged in history], weights)
 
 

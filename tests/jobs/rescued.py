@@ -103,6 +103,8 @@ def runs_ahead(rank):
     optimizer = Counting(model.parameters())
     for step in range(9):
         model()
+        if step == 3:
+            torch.cuda._sleep(2 * 10**9)  # So the GPU has yet to make two good updates when the job is stopped.
         if step == 5:
             fail(rank)
         dist.all_reduce(torch.empty(1))

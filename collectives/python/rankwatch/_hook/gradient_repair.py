@@ -13,7 +13,7 @@ from typing import Any, Callable
 import torch
 from torch.nn.parallel.distributed import _find_tensors
 
-from rankwatch._hook import calls, groups, modules, peek, recorder, reducers, store
+from rankwatch._hook import calls, groups, modules, peek, recorder, reducers, steps, store
 from rankwatch._hook.guard import capturing, guarded, never_compiled
 from rankwatch._hook.recorder import NoteKind
 
@@ -42,6 +42,7 @@ class Model:
 
         # Since the last forward pass.
         self.outputs: list[Any] | None = None  # Their nodes in the graph, while DDP expects a backward pass.
+        self.passes = 0
         self.constant_site: int | None = None
         self.poll: store.Keys | None = None  # Where the ranks tell whether their losses are whole.
         self.zeroed: list[Any] = []
@@ -56,13 +57,15 @@ class Model:
         """Returns the parameters that get zeros first, so that their buckets keep their place among other calls."""
         if self.constant_site is not None:
             self.other_sites.add(self.constant_site)
+        self.passes += 1
         self.poll, self.constant_site = None, None
         if site not in self.whole_sites and self.looks[site] < MAX_LOOKS and self.ddp().require_forward_param_sync:
             self._look([each.grad_fn for each in losses], site)
-        if not self.outputs or len(self.outputs) == self.most_outputs or self.finds_unused or self.zeroed:
+        fewer = self.outputs and len(self.outputs) < self.most_outputs
+        if not fewer or not self.whole_sites or self.finds_unused or self.zeroed:
             return []
         nodes = [each.grad_fn for each in losses]
-        reached = reducers.reach([*nodes, *self.outputs])
+        reached = reducers.reach([*nodes, *(self.outputs or ())])
         if not reached.certain or self.ids.isdisjoint(reducers.reach(nodes).parameters):
             return []
         return [each for each in self.parameters if id(each) not in reached.parameters]
@@ -85,7 +88,8 @@ class Model:
         if site in self.whole_sites:
             return True
         # DDP takes no gradient twice, so a later pass can start only from an output that leads to none that it has.
-        if self.outputs:
+        # But a job that has never been whole may have a pass of its own for parameters that its forward leaves out.
+        if self.outputs and (self.whole_sites or steps.current.survey.empty):
             ids = {id(each) for each in awaited}
             reaches = [reducers.reach([node]) for node in self.outputs]
             unused = self.ids.difference(*(each.parameters for each in reaches))
@@ -133,7 +137,11 @@ class Model:
         if not self.finds_unused:
             self.ddp().reducer.prepare_for_backward([])
 
-    def finish(self, site: int) -> None:
+    def finish(self, site: int, alone: bool) -> None:
+        """If it is the only model, the buckets that were sent were its own."""
+        # The graph does not show this where a reentrant checkpoint hides parameters.
+        if alone and self.outputs is not None and self.passes == 1 and not self.zeroed:
+            self.whole_sites.add(site)
         if self.zeroed:
             ids = {id(each) for each in self.zeroed}
             owners = modules.walk(self.ddp())
@@ -165,7 +173,7 @@ def add_ddp(ddp: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
 
 def before_forward(module: Any) -> None:
     if (model := _model_of(module)) is not None:
-        model.outputs, model.constant_site, model.zeroed = None, None, []
+        model.outputs, model.passes, model.constant_site, model.zeroed = None, 0, None, []
 
 
 def after_forward(module: Any, output: Any) -> None:
@@ -239,5 +247,5 @@ def backward(run: Backward, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
             continue
         _send_zeros(run, model, awaited, then_the_rest=True)
         if sent or awaited or _mend_constant(run, model, losses, site):
-            guarded(model.finish, site)
+            guarded(model.finish, site, len(models) == 1)
     return result

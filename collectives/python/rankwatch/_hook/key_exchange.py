@@ -16,7 +16,8 @@ from rankwatch._hook import key_order, recorder, store
 from rankwatch._hook.groups import Communicator
 
 # How long a rank waits for late peers before it makes a plan without them. They can still follow that plan if they have
-# no key beyond it. So only a rank that lacks some of the usual keys has to wait long, though less than NCCL's timeout.
+# no key beyond it. So only a rank that lacks known keys has to wait long: longest if the last loop had them, though
+# less than NCCL's timeout.
 FIRST_SECONDS, USUAL_SECONDS, LEAST_SECONDS, LACKING_SECONDS = 20.0, 1.0, 0.005, 300.0
 LISTS_KEPT = 64
 
@@ -126,10 +127,9 @@ class Exchange:
         waited, history = time.monotonic() - self.start, self.history
         if waited < history.patience:
             return False
-        lacking = history.all_have_come and not set(history.usual) <= set(self.own.keys)
+        own = set(self.own.keys)
+        if not history.all_have_come or all(keys <= own for keys in history.lists):
+            return True
+        limit = FIRST_SECONDS if own.issuperset(history.usual) else LACKING_SECONDS
         # The peers may be in a loop that they began at an earlier call.
-        return (
-            not lacking
-            or waited > LACKING_SECONDS
-            or store.Keys(self.keys.communicator).count("ahead") >= self.sequence
-        )
+        return waited > limit or store.Keys(self.keys.communicator).count("ahead") >= self.sequence

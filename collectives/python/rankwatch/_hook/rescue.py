@@ -19,11 +19,10 @@ from rankwatch._hook.rescue_contents import Contents, Unsavable, parameters_of, 
 from rankwatch._hook.rescue_updates import Updates
 
 FOLDER = os.environ.get("RANKWATCH_SAVE_TO", "")
-# How long an update that is under way, a GPU's backlog or a verdict gets to come to rest.
-SETTLE_SECONDS = 1.0
+# How long a verdict or a closure gets to come to rest, and how long an update that is under way or queued.
+SETTLE_SECONDS, UPDATE_SECONDS = 1.0, 5.0
 # How long a rank waits to see whether a lower one with the same weights will save them.
 CLAIM_SECONDS = 2.5
-UPDATE_SETTLES = 5  # How much longer a large model's update may take.
 MAX_TRIES = 5
 
 
@@ -100,12 +99,15 @@ class Rescuer:
                 updates.catch_up()
                 if updates.applied is not applied:
                     moved, applied = time.monotonic(), updates.applied
-                doubt, settled = updates.doubt(), time.monotonic() - moved > SETTLE_SECONDS
-                may_move = any(each.past_gate for each in list(updates.open.values()))
-                if doubt is None and (settled or not may_move):
+                doubt, waited = updates.doubt(), time.monotonic() - moved
+                begun = any(each.past_gate for each in list(updates.open.values()))
+                # The GPU will make an update that is verified, unless it is stuck before it.
+                behind = bool(updates.queued) and updates.queued[0].verified()
+                patience = UPDATE_SECONDS if behind or (begun and doubt is not None) else SETTLE_SECONDS
+                if doubt is None and (waited > patience or not (begun or behind)):
                     yield
                     return
-                if time.monotonic() - moved > SETTLE_SECONDS * (UPDATE_SETTLES if may_move or updates.queued else 1):
+                if waited > patience:
                     raise Unsavable(doubt)
 
     def _probe(self) -> None:
