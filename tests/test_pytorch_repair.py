@@ -66,6 +66,10 @@ def test_late_peer_is_repaired_whichever_rank_lacks_the_key(shell, python):
     assert repairs(shell.watch(python, JOB, "late_peer", flags=REPAIR))["repaired_keys"]["occurrences"] == "2"
 
 
+def test_long_wait_does_not_delete_its_own_exchange(shell, python):
+    assert shell.watch(python, JOB, "long_wait", flags=REPAIR, JOB_PORT=free_port()).healthy() == 4
+
+
 def test_agent_that_dies_in_a_repair_changes_nothing(shell, python):
     job = shell.start_watching(python, JOB, "without_agent", flags=REPAIR)
     job.wait_for("ready")

@@ -192,6 +192,17 @@ def late_peer(rank):
         }
 
 
+def long_wait(rank):
+    """Both ranks drop a key, so the early one waits, and polls more often than exchanges are kept."""
+    from rankwatch._hook import store
+
+    store.EXCHANGES_KEPT = 4
+    for names in (("cls", "box"), ("cls",)):
+        if rank == 1 and len(names) == 1:
+            time.sleep(2)
+        each_key({name: torch.ones(()) for name in names})
+
+
 def without_agent(rank):
     for step in range(4):
         logged = {name: torch.ones(()) for name in ("cls", "box", "total") if (name, rank, step % 2) != ("box", 1, 1)}

@@ -56,6 +56,7 @@ class Exchange:
     def __init__(self, communicator: Communicator, history: History, own: Entry) -> None:
         self.sequence = recorder.next_call(communicator.member)
         self.keys = store.Keys(communicator.identity, self.sequence)
+        self.of_group = store.Keys(communicator.identity)
         self.size = communicator.size
         self.history = history
         self.own = own
@@ -120,7 +121,7 @@ class Exchange:
         lacked = [key for key in order if not complete or any(key not in keys for keys, _, _ in entries)]
         if not complete:
             calls = 1 if self.own.rows else len(order or self.own.reduced)
-            store.Keys(self.keys.communicator).put("ahead", str(self.sequence + calls - 1))
+            self.of_group.put("ahead", str(self.sequence + calls - 1))
         return {"complete": complete, "lists": lists, "plan": Plan(order, lacked, self.own.rows) if lacked else None}
 
     def _out_of_patience(self) -> bool:
@@ -132,4 +133,4 @@ class Exchange:
             return True
         limit = FIRST_SECONDS if own.issuperset(history.usual) else LACKING_SECONDS
         # The peers may be in a loop that they began at an earlier call.
-        return waited > limit or store.Keys(self.keys.communicator).count("ahead") >= self.sequence
+        return waited > limit or self.of_group.count("ahead") >= self.sequence
