@@ -9,11 +9,6 @@ import torch.distributed as dist
 from torch import nn
 
 
-def until(name):
-    while not os.path.exists(name):
-        time.sleep(0.02)
-
-
 def regressor():
     model = nn.parallel.DistributedDataParallel(nn.Linear(4, 1))
     return model, torch.optim.SGD(model.parameters(), lr=0.1)
@@ -32,7 +27,7 @@ def late_peer(rank):
     optimizer = torch.optim.SGD([weight], lr=0.5)
     dist.barrier()
     if rank == 1:
-        until("go")
+        ranks.wait_for("go")
     dist.broadcast(torch.ones(1), 0)
     torch.cuda.synchronize()
     print(f"rank {rank} has made the call")
@@ -48,7 +43,7 @@ def interrupted(rank):
     for step in range(6):
         if step == 3:
             print("ready")
-            until("go")
+            ranks.wait_for("go")
         backward(model, optimizer)
         if step == 3:
             print("at the gate")

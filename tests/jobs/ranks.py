@@ -7,6 +7,7 @@ set. With JOB_EAGER, init_process_group is given the device. With JOB_PORT, the 
 import os
 import sys
 import tempfile
+import time
 
 import torch
 import torch.distributed as dist
@@ -15,6 +16,11 @@ os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 BACKEND = os.environ.get("JOB_BACKEND", "gloo")
 if BACKEND == "nccl" and "HOSTS_RUN_AHEAD" not in os.environ:
     import simulated_gpu_values  # noqa: F401
+
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
 
 
 def _rank_main(rank, size, folder, body):

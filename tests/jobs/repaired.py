@@ -167,17 +167,12 @@ def unused_heads(rank):
         assert train_heads(rank, form, by_hand=False) == train_heads(rank, form, by_hand=True), form
 
 
-def wait_for(name):
-    while not Path(name).exists():
-        time.sleep(0.01)
-
-
 def late_peer(rank):
     """At step 1 the late rank lacks a key, and its peer has gone ahead. At step 2 the early rank lacks it."""
     for step, lacking in enumerate([None, 1, 0]):
         logged = {name: torch.ones(()) for name in ("cls", "box", "total") if (name, rank) != ("box", lacking)}
         if (rank, step) == (1, 1):
-            wait_for("ahead")
+            ranks.wait_for("ahead")
         if (rank, step) == (1, 2):
             time.sleep(2)  # Longer than a rank with every key would wait.
         works = []
@@ -209,7 +204,7 @@ def without_agent(rank):
         # Rank 0 is in the exchange when the agent dies.
         if (rank, step) == (1, 1):
             print("ready")
-            wait_for("go")
+            ranks.wait_for("go")
         print(f"rank {rank} step {step}", [each.item() for each in each_key(logged).values()])
 
 

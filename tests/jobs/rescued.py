@@ -28,11 +28,6 @@ def fail(rank):
         time.sleep(1000)
 
 
-def wait_for_release():
-    while not os.path.exists("go"):
-        time.sleep(0.01)
-
-
 def network():
     torch.manual_seed(0)
     norm = nn.BatchNorm1d(8) if ranks.BACKEND == "gloo" else nn.Identity()
@@ -128,7 +123,7 @@ def spoilt(rank):
     if os.environ["BY"] == "edit":
         nn.init.zeros_(weight)
     if os.environ["BY"] == "drift":
-        wait_for_release()
+        ranks.wait_for("go")
     fail(rank)
     time.sleep(1000)
 
@@ -140,7 +135,7 @@ def unheld(rank):
         model(torch.randn(6, 4)).square().mean().backward()
         if step == 1:
             print("ready")
-            wait_for_release()
+            ranks.wait_for("go")
             fail(rank)
         optimizer.step()
     print("updated")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import json
 import os
 import weakref
@@ -124,7 +125,8 @@ class Loops:
     """Those of one communicator."""
 
     def __init__(self) -> None:
-        self.histories: dict[int, History] = {}  # By the site of a loop's first call, as the next is.
+        # By the site of a loop's first call, as the next is.
+        self.histories: dict[int, History] = collections.defaultdict(History)
         self.passed_over: dict[int, set[str]] = {}
         # Of the latest pass.
         self.site = self.place = 0
@@ -145,7 +147,7 @@ class Loops:
             reduced = keys.keys[place:]
             if passed_over := self.passed_over.get(call.site):
                 reduced = (keys.key, *(key for key in reduced[1:] if key not in passed_over))
-            exchange = self._exchange(communicator, Entry(keys.keys, reduced, ""), call)
+            exchange = Exchange(communicator, self.histories[call.site], Entry(keys.keys, reduced, ""))
             plan = exchange.run()
             self.repair = plan and LoopRepair(plan, exchange, group, tensor.device, call.site)
         self.place = place
@@ -162,18 +164,13 @@ class Loops:
         if call.reduction not in _SUMS or not modules.is_plain(tensor) or tensor.shape[:1] != (len(keys.keys),):
             return None
         rows = repr((call[:3], tensor.dtype, tensor.shape[1:]))
-        plan = self._exchange(communicator, Entry(keys.keys, keys.keys, rows), call).run()
+        plan = Exchange(communicator, self.histories[call.site], Entry(keys.keys, keys.keys, rows)).run()
         return plan if plan and len(plan.order) > len(keys.keys) else None
 
     def _start_pass(self, keys: tuple[str, ...], site: int) -> None:
         before = self.passed_over.get(self.site, set())
         self.passed_over[self.site] = before.union(self.keys) - self.called
         self.keys, self.site, self.called, self.repair = keys, site, set(), None
-
-    def _exchange(self, communicator: Communicator, own: Entry, call: Call) -> Exchange:
-        if call.site not in self.histories:
-            self.histories[call.site] = History()
-        return Exchange(communicator, self.histories[call.site], own)
 
 
 _under_way: list[LoopRepair | StackRepair] = []  # Whose `after_call` is due.

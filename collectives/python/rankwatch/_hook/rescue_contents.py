@@ -96,7 +96,7 @@ class Model:
             if (flat := peek.attribute(peek.attribute(owner, "_handle"), "flat_param")) is not peek.MISSING:
                 found[prefix + "_flat_param"] = flat
         for name, value in list(found.items()):
-            if getattr(value, "_fsdp_flattened", False) and not hasattr(value, "_local_shard"):
+            if _is_flattened(value) and not hasattr(value, "_local_shard"):
                 del found[name]
         found.update({name: shard() for name, shard in (self.shards or {}).items() if shard() is not None})
         return found

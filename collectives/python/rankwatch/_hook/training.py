@@ -167,9 +167,10 @@ def _wrap_update() -> None:
     def before_step(optimizer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if compiling() or groups.current.world is None:
             return
+        has_closure = _has_closure(args, kwargs)
         if rescue.FOLDER:
-            guarded(rescue.current.before_step, optimizer, _has_closure(args, kwargs))
-        if _has_closure(args, kwargs):
+            guarded(rescue.current.before_step, optimizer, has_closure)
+        if has_closure:
             guarded(steps.current.before_closure, optimizer)
         else:
             guarded(steps.current.before_update, optimizer)
