@@ -41,7 +41,7 @@ def test_old_release_tells_the_groups_of_two_models_apart(shell, old_python):
 
 
 @pytest.mark.parametrize(
-    ("job", "at_least"), [("ddp", 15), ("functional_and_coalesced", 7), ("two_worlds", 5), ("zero_loss", 4)]
+    ("job", "at_least"), [("ddp", 15), ("functional_and_coalesced", 7), ("two_worlds", 6), ("zero_loss", 4)]
 )
 def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
     assert shell.watch(dispatcher_python, JOB, job).healthy() >= at_least

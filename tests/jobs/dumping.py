@@ -1,5 +1,6 @@
 """Jobs that leave Flight Recorder's dumps behind, as pickles and as JSON, and then die."""
 
+import json
 import os
 import time
 from pathlib import Path
@@ -16,18 +17,29 @@ def train(rank):
         dist.all_reduce(torch.ones(1 + step))
         dist.broadcast(torch.ones(2, 3), 0)
     dist.all_gather([torch.ones(2) for _ in range(dist.get_world_size())], torch.ones(2))
+    settle()
+
+
+def dumps():
+    recorder = torch._C._distributed_c10d
+    if ranks.BACKEND == "gloo":
+        return recorder._dump_fr_trace(), recorder._dump_fr_trace_json()
+    if hasattr(recorder, "ProcessGroupNCCL2"):
+        return recorder._dump_fr_trace(backend="nccl2"), recorder._dump_fr_trace_json(backend="nccl2")
+    return recorder._dump_nccl_trace(), recorder._dump_nccl_trace_json()
+
+
+def settle():
+    """Waits until the recorder has seen every call finish, as it has when a real job dumps at its timeout."""
+    # NCCL's calls finish in order, and the parts of a coalesced call are never marked.
+    first = 0 if ranks.BACKEND == "gloo" else -1
+    while not all(each["retired"] for each in json.loads(dumps()[1])["entries"][first:]):
+        time.sleep(0.01)
 
 
 def dump_and_die(rank):
     """Nobody dies before all have dumped, since that would end the calls that wait for it."""
-    recorder = torch._C._distributed_c10d
-    if ranks.BACKEND == "gloo":
-        dumps = recorder._dump_fr_trace(), recorder._dump_fr_trace_json()
-    elif hasattr(recorder, "ProcessGroupNCCL2"):
-        dumps = recorder._dump_fr_trace(backend="nccl2"), recorder._dump_fr_trace_json(backend="nccl2")
-    else:
-        dumps = recorder._dump_nccl_trace(), recorder._dump_nccl_trace_json()
-    for folder, content in zip(("pickles", "json"), dumps):
+    for folder, content in zip(("pickles", "json"), dumps()):
         Path(folder).mkdir(exist_ok=True)
         Path(folder, f"dump_{rank}").write_bytes(content)
     Path(f"done{rank}").touch()
@@ -39,6 +51,7 @@ def dump_and_die(rank):
 def healthy(rank):
     train(rank)
     dist.barrier()
+    settle()
     dump_and_die(rank)
 
 
@@ -65,6 +78,7 @@ def uneven(rank):
     dist.reduce_scatter(torch.ones(5 if rank else 2), [torch.ones(2), torch.ones(5)])
     dist.all_to_all_single(torch.ones(2 + 2 * rank), torch.ones(3), [1 + rank] * 2, [1, 2])
     dist.barrier()
+    settle()
     dump_and_die(rank)
 
 
@@ -74,6 +88,8 @@ def pending_exchange(rank):
     for held in (False, True):
         value = torch.ones(4)
         if held:
+            torch.cuda.synchronize()
+            settle()
             torch.cuda._sleep(10**12)
         dist.batch_isend_irecv([dist.P2POp(dist.irecv, value, 1 - rank), dist.P2POp(dist.isend, value, 1 - rank)])
     dump_and_die(rank)
