@@ -39,7 +39,8 @@ def test_rank_that_waits_to_destroy_its_communicator_keeps_its_culprit(watch, fl
 @pytest.mark.parametrize("meeting", ["split", "window"])
 def test_meeting_against_a_collective(watch, meeting):
     assert watch(*[f"{meeting} all_reduce sync"] * 2).healthy() == 1
-    watch(f"{meeting} all_reduce", f"all_reduce sync {meeting}").error("DEADLOCK", [0, 1])
+    finding = watch(f"{meeting} all_reduce", f"all_reduce sync {meeting}").error("DEADLOCK", [0, 1])
+    assert (finding["cause"] == "split_order") == (meeting == "split")
 
 
 def test_update_after_a_mismatch_never_runs(watch):
@@ -69,4 +70,5 @@ def test_no_event_goes_on_the_default_stream_of_another_device(watch):
 
 
 def test_two_ranks_on_one_gpu(watch):
-    watch("all_reduce", "all_reduce", ONE_GPU=1).warning("WRONG_DEVICE", [0, 1])
+    assert watch("all_reduce", "all_reduce", ONE_GPU=1).warning("WRONG_DEVICE", [0, 1])["cause"] == "shared_gpu"
+    assert watch("all_reduce", "all_reduce").healthy() == 1

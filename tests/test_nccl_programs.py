@@ -86,9 +86,20 @@ def test_mismatch_is_found_on_each_kind_of_communicator(shell, program, how):
     shell.watch(program("lifecycle"), how, "faulty").error("SIZE_MISMATCH", [3])
 
 
-@pytest.mark.parametrize(("how", "words"), [("wrong_size", "rank 1 gives it 5 ranks"), ("same_rank", "same rank")])
-def test_ranks_that_disagree_on_a_communicator(shell, program, how, words):
-    assert words in shell.watch(program("lifecycle"), how).error("GROUP_MISMATCH", [1])["summary"]
+@pytest.mark.parametrize(
+    ("how", "cause", "words"),
+    [("wrong_size", "group_size_differs", "rank 1 gives it 5 ranks"), ("same_rank", "rank_claimed_twice", "same rank")],
+)
+def test_ranks_that_disagree_on_a_communicator_and_the_fix(shell, program, how, cause, words):
+    finding = shell.watch(program("lifecycle"), how).error("GROUP_MISMATCH", [1])
+    assert (finding["cause"], words in finding["summary"]) == (cause, True)
+    assert shell.watch(program("lifecycle"), "config").healthy() == 2
+
+
+def test_keys_in_another_order_and_the_fix(shell, program):
+    reordered = program("reordered", "-lrankwatch")
+    assert shell.watch(reordered).error("KEY_MISMATCH", [1])["cause"] == "key_order_in_cpp"
+    assert shell.watch(reordered, "sorted").healthy() == 8
 
 
 def test_shared_id_is_left_unwatched(shell, program):

@@ -36,6 +36,7 @@ OF_PATHS = {
     "empty_batch": ([1], "boxes has shape [0, 4]"),
     "skipped_backward": ([1], "no backward pass"),
     "unused_parameters": ([1], "    if number != idle:"),
+    "unused_parameters_with_checkpoints": ([1], "rankwatch.zero_loss(module)"),
     "async_save_shares_group": ([0, 1], "from a thread that was started at"),
 }
 OF_ARGUMENTS = {
@@ -98,3 +99,15 @@ def test_cycle_through_a_signals_handler_blames_the_rank_that_had_the_signal(she
     result = shell.watch(python, ARGUMENTS, "handler_in_a_cycle")
     assert result.error("DEADLOCK", [1])["cause"] == "call_in_signal_handler"
     assert "the handler of a signal" in result.text
+
+
+def test_keys_that_may_differ_are_only_a_warning(shell, python):
+    assert shell.watch(python, ARGUMENTS, "keys_may_differ").warning("KEY_MISMATCH", [1])["cause"] == "keys_may_differ"
+
+
+def test_bucket_sent_inside_a_checkpoint_has_the_line_of_the_backward_pass(shell, each_backend):
+    result = shell.watch(each_backend, PATHS, "unused_parameters_with_checkpoints")
+    finding = result.error("OP_MISMATCH", [1])
+    assert (finding["cause"], "The module is called" in result.text) == ("unused_parameters_with_checkpoints", False)
+    sites = (side["calls"][-1]["site"] for side in finding["sides"])
+    assert {f"{PATHS.name}:{site['line']}" for site in sites} == {*marked_lines(PATHS, finding["cause"])}

@@ -150,6 +150,18 @@ def handler_in_a_cycle(rank, fixed):
 
 
 @job
+def keys_may_differ(rank, fixed):
+    for step in range(4):
+        values = {"a": 1.0, "c" if at(rank, step) else "b": 1.0}
+        for name in values:
+            if fixed:
+                rankwatch.key("first" if name == "a" else "second")
+            dist.all_reduce(torch.tensor(values[name]))
+    if fixed:
+        assert list(rankwatch.reduce_dict({"bc"[rank]: 1.0}, on_missing="present")) == ["b", "c"]
+
+
+@job
 def early_exit(rank, fixed):
     _, train = trainer()
     for step in range(4):

@@ -364,6 +364,27 @@ def unused_parameters(rank, fixed):
         optimizer.step()
 
 
+class CheckpointedExperts(Experts):
+    def forward(self, tokens, idle, fixed):
+        for number, expert in enumerate(self.experts):
+            if number != idle:
+                tokens = tokens + checkpoint(expert, tokens, use_reentrant=True)
+            elif fixed:
+                tokens = tokens + rankwatch.zero_loss(expert)
+        return self.out(tokens)
+
+
+@job
+def unused_parameters_with_checkpoints(rank, fixed):
+    model = DistributedDataParallel(CheckpointedExperts())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+    for step in range(4):
+        loss = model(torch.randn(2, 4, requires_grad=True), 1 if at(rank, step) else None, fixed).mean()
+        optimizer.zero_grad()
+        loss.backward()  # here
+        optimizer.step()
+
+
 @job
 def async_save_shares_group(rank, fixed):
     import torch.distributed.checkpoint as dcp

@@ -16,6 +16,7 @@
 #include "watchdog/analysis/ranks/definitions.h"
 #include "watchdog/daemon/daemon.h"
 #include "watchdog/report/layout/console.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::cli {
 namespace {
@@ -37,7 +38,7 @@ struct Flags {
       .server = {.address = std::string(kDefaultAddress),
                  .jobs = {.max_jobs = 4096,
                           .max_bytes = int64_t{8} << 30,
-                          .limits = {.max_ranks = 1 << 18,
+                          .limits = {.max_ranks = kMaxRanks,
                                      .max_bytes = int64_t{4} << 30,
                                      .max_definition_bytes = Definitions::kMaxBytes}}},
       .say = Say};

@@ -62,8 +62,7 @@ std::map<uint64_t, std::string> Rescuer::Save(const std::vector<uint64_t>& proce
   };
   std::vector<Asked> asked;
   for (const auto& each : journals_.processes()) {
-    if (folder_.empty() || !each->process() || !absl::c_linear_search(processes, each->id()))
-      continue;
+    if (!each->process() || !absl::c_linear_search(processes, each->id())) continue;
     journal::ChangeAndWake(each->header()->rescue.state, Rescue::kReady, Rescue::kAsked);
     asked.push_back({each->id(), *each->process(), each->header()});
   }

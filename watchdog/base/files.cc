@@ -48,6 +48,10 @@ absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path, size_t m
   return absl::ErrnoToStatus(errno, "cannot read " + path.string());
 }
 
+absl::Status CannotUse(const std::filesystem::path& path, const absl::Status& why) {
+  return {why.code(), absl::StrCat("cannot use ", path.string(), ": ", why.message())};
+}
+
 std::string ProcFile(pid_t pid, std::string_view name) {
   return ReadFile(absl::StrCat("/proc/", pid, "/", name)).value_or("");
 }

@@ -21,6 +21,9 @@ absl::Status ReplaceFile(const std::filesystem::path& path, std::string_view con
 absl::StatusOr<std::string> ReadFile(const std::filesystem::path& path,
                                      size_t max_bytes = SIZE_MAX);
 
+// The error, as "cannot use PATH: why".
+absl::Status CannotUse(const std::filesystem::path& path, const absl::Status& why);
+
 // A file of /proc/PID, or nothing if it cannot be read.
 std::string ProcFile(pid_t pid, std::string_view name);
 

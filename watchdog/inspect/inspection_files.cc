@@ -10,13 +10,13 @@
 #include "absl/strings/str_cat.h"
 #include "watchdog/base/files.h"
 #include "watchdog/base/own_file.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::inspect {
 namespace {
 
 constexpr std::string_view kTelltale = "\"inspection_format\":";
 constexpr size_t kMaxFileBytes = size_t{64} << 20;
-constexpr int kMaxRanksInFiles = 1 << 18;
 
 // Ranks that were seen further apart than this may have moved in between.
 constexpr int64_t kMaxSecondsApart = 600;
@@ -28,7 +28,7 @@ absl::StatusOr<proto::Inspection> ReadInspection(const std::filesystem::path& pa
   const auto fits = [&](const proto::SeenRank& each) {
     return each.rank() >= 0 && each.rank() < inspection.world_size();
   };
-  if (!FromJson(*json, inspection).ok() || inspection.world_size() > kMaxRanksInFiles ||
+  if (!FromJson(*json, inspection).ok() || inspection.world_size() > kMaxRanks ||
       !absl::c_all_of(inspection.ranks(), fits)) {
     return absl::DataLossError(path.string() + " is damaged");
   }

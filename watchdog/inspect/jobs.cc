@@ -19,11 +19,10 @@
 #include "watchdog/base/printable.h"
 #include "watchdog/inspect/locals.h"
 #include "watchdog/stacks/python_stacks.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::inspect {
 namespace {
-
-constexpr int kMaxWorldSize = 1 << 18;
 
 // The variables with a rank and a number of ranks. A launcher's come before a scheduler's, which
 // its workers inherit.
@@ -60,7 +59,7 @@ std::optional<Place> PlaceByVariables(const Process& process) {
     if (rank == "LOCAL_RANK" && process.Variable("NODE_RANK") != "0") continue;
     if (absl::SimpleAtoi(process.Variable(rank), &place.rank) &&
         absl::SimpleAtoi(process.Variable(size), &place.size) && place.rank >= 0 &&
-        place.rank < place.size && place.size <= kMaxWorldSize) {
+        place.rank < place.size && place.size <= kMaxRanks) {
       return place;
     }
   }
@@ -100,7 +99,7 @@ class Table {
       }
       const std::optional<int> index =
           Locals::Of(DumpWithPySpy(py_spy, pid, /*with_locals=*/true).value_or("")).spawn_index;
-      if (index && *index >= 0 && *index < kMaxWorldSize) process.place = {.rank = *index};
+      if (index && *index >= 0 && *index < kMaxRanks) process.place = {.rank = *index};
     }
   }
 
@@ -199,7 +198,10 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
     }
   }
   // A rank that is not below the roots may still be alive.
-  const Table everyone(roots.empty() ? std::vector<pid_t>() : UsersProcesses());
+  const bool lacks_ranks = absl::c_any_of(named, [](const auto& each) {
+    return each.second.one_machine && std::ssize(each.second.ranks) < each.second.world_size;
+  });
+  const Table everyone(!roots.empty() && lacks_ranks ? UsersProcesses() : std::vector<pid_t>());
   for (const auto& [pid, process] : everyone.Ranks()) {
     const auto job = named.find(Printable(JobName(*process)));
     if (job != named.end() && !job->second.ranks.contains(process->place->rank))

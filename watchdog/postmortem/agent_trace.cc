@@ -6,6 +6,7 @@
 
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "watchdog/base/files.h"
 #include "watchdog/postmortem/input_file.h"
 #include "watchdog/trace/format.h"
 
@@ -46,8 +47,7 @@ absl::StatusOr<std::deque<AgentTrace>> AgentTrace::Open(const std::vector<fs::pa
     if (reader.ok()) {
       agent_traces.back().readers_.push_back(*std::move(reader));
     } else if (absl::IsUnimplemented(reader.status()) || files.size() == 1) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("cannot use ", path.string(), ": ", reader.status().message()));
+      return CannotUse(path, absl::InvalidArgumentError(reader.status().message()));
     } else {
       unreadable.push_back(path.filename());
     }

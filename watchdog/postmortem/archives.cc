@@ -11,6 +11,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "re2/re2.h"
+#include "watchdog/base/files.h"
 #include "watchdog/postmortem/input_file.h"
 
 namespace rankwatch {
@@ -118,8 +119,7 @@ absl::StatusOr<fs::path> Unpacked::Add(const fs::path& path) {
   fs::create_directories(folder, error);
   const absl::Status status = Unpack(path, folder);
   if (status.ok()) return folder;
-  return absl::Status(status.code(),
-                      absl::StrCat("cannot use ", path.string(), ": ", status.message()));
+  return CannotUse(path, status);
 }
 
 std::string Unpacked::Shown(std::string_view text) const {

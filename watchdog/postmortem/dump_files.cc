@@ -10,6 +10,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
+#include "watchdog/base/files.h"
 #include "watchdog/postmortem/input_file.h"
 
 namespace rankwatch {
@@ -80,10 +81,6 @@ absl::Status WhyNotRead(const fs::path& path) {
   return absl::NotFoundError("it is not a rankwatch trace, a Flight Recorder dump or a log");
 }
 
-absl::Status Refusal(const fs::path& path, const absl::Status& why) {
-  return {why.code(), absl::StrCat("cannot use ", path.string(), ": ", why.message())};
-}
-
 }  // namespace
 
 absl::StatusOr<DumpFiles> DumpFiles::Read(const Inputs& inputs, const Progress& progress) {
@@ -104,7 +101,7 @@ absl::StatusOr<DumpFiles> DumpFiles::Read(const Inputs& inputs, const Progress& 
     const bool harmless = absl::IsNotFound(why) || absl::IsDataLoss(why);
     if (files.dumps.empty() ? !absl::IsNotFound(why) || failures.size() == 1
                             : !harmless && patterns.contains(Pattern(path))) {
-      return Refusal(path, why);
+      return CannotUse(path, why);
     }
     if (patterns.contains(Pattern(path))) {
       files.problems.push_back(absl::StrCat(path.filename().string(), " (", why.message(), ")"));

@@ -8,6 +8,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "watchdog/analysis/analysis.h"
+#include "watchdog/base/files.h"
 #include "watchdog/postmortem/input_file.h"
 #include "watchdog/postmortem/logs/first_failure.h"
 #include "watchdog/postmortem/logs/ranks.h"
@@ -50,8 +51,7 @@ absl::StatusOr<Attempts> ReadOneLog(const std::string& path) {
   absl::StatusOr<Attempts> attempts = logs::ReadLog(*file);
   absl::Status status = file->status();
   status.Update(attempts.status());
-  if (!status.ok())
-    return absl::Status(status.code(), absl::StrCat("cannot use ", path, ": ", status.message()));
+  if (!status.ok()) return CannotUse(path, status);
   LabelByName(path, attempts->first);
   LabelByName(path, attempts->last);
   return attempts;

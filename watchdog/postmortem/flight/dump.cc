@@ -13,6 +13,7 @@
 #include "watchdog/postmortem/flight/json.h"
 #include "watchdog/postmortem/flight/pickle.h"
 #include "watchdog/wire/calls.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::flight {
 namespace {

@@ -59,8 +59,6 @@ struct Dump {
   std::vector<proto::Site> stack;
 };
 
-inline constexpr int kMaxRanks = 1 << 18;
-
 // Whether a file that starts so could be a dump.
 bool MayBeDump(std::string_view start);
 

@@ -13,6 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::flight {
 namespace {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
-#include "watchdog/postmortem/flight/dump.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::logs {
 namespace {
@@ -59,7 +59,7 @@ LauncherLines::Says LauncherLines::Take(const Message& message, Attempt& attempt
   if (TakeSummary(message, failed)) return Says::kMore;
   if (RE2::PartialMatch(text, kClosing, &pid)) {
     attempt.under_torchrun = true;
-    if (attempt.worker_pids.size() < flight::kMaxRanks) attempt.worker_pids.insert(pid);
+    if (attempt.worker_pids.size() < kMaxRanks) attempt.worker_pids.insert(pid);
   } else if (RE2::PartialMatch(text, kSpawned, &rank, &words, &status)) {
     attempt.ranks[rank].exit = ExitOf(status ? *status : -SignalNamed(words));
     attempt.ranks[rank].seen_first = true;
@@ -86,7 +86,7 @@ bool LauncherLines::TakeSummary(const Message& message, Attempt& failed) {
   } else if (RE2::FullMatch(message.text, kHost, &host)) {
     summary().host = Quoted(host);
   } else if (RE2::FullMatch(message.text, kRank, &first, &second) && second <= first &&
-             first < flight::kMaxRanks) {
+             first < kMaxRanks) {
     summary().rank = first;
     failed.under_torchrun = true;
     failed.first_ranks.insert(first - second);

@@ -3,7 +3,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "watchdog/base/printable.h"
-#include "watchdog/postmortem/flight/dump.h"
+#include "watchdog/wire/limits.h"
 
 namespace rankwatch::logs {
 namespace {
@@ -27,7 +27,7 @@ Writer ReadLabels(std::string_view& text) {
     if (!writer.task) writer.task = of_srun ? of_srun : of_mpirun;
     if (local_rank) writer.local_rank = local_rank;
   }
-  if (writer.task >= flight::kMaxRanks) writer.task.reset();
+  if (writer.task >= kMaxRanks) writer.task.reset();
   return writer;
 }
 
@@ -53,7 +53,7 @@ void ForEachMessage(std::string_view line, absl::FunctionRef<void(const Message&
     if (!more) break;
     line.remove_prefix(text.size() + label[0].size());
     const int rank = std::stoi(std::string(label[1]));
-    message.writer.rank = rank < flight::kMaxRanks ? std::optional(rank) : std::nullopt;
+    message.writer.rank = rank < kMaxRanks ? std::optional(rank) : std::nullopt;
   }
 }
 

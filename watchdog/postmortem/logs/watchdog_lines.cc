@@ -8,7 +8,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "watchdog/postmortem/flight/dump.h"
+#include "watchdog/wire/limits.h"
 #include "watchdog/wire/sites.h"
 
 namespace rankwatch::logs {
@@ -124,7 +124,7 @@ bool WatchdogLines::Take(const Message& message, Attempt& attempt) {
   if (!message.writer.rank && message.text.starts_with("what():") && attempt.has_timeout())
     return true;
   const int rank = message.writer.rank.value_or(timeout ? timeout->group_rank : group->rank);
-  if (rank >= flight::kMaxRanks) return true;
+  if (rank >= kMaxRanks) return true;
 
   RankLog& log = attempt.ranks[rank];
   if (!log.timeout) log.timeout = timeout;

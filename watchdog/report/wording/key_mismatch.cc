@@ -5,6 +5,7 @@
 #include "absl/algorithm/container.h"
 #include "absl/strings/str_cat.h"
 #include "watchdog/report/wording/phrases.h"
+#include "watchdog/report/wording/repairable.h"
 #include "watchdog/report/wording/wording.h"
 
 namespace rankwatch {
@@ -103,11 +104,12 @@ void DescribeKeyMismatch(Finding& finding) {
 }
 
 Rule MissingKeysRule() {
-  return {"missing_keys",
-          {LacksKeys},
-          {"reduce the dictionary in one call that tolerates missing keys:",
-           Code("logged = rankwatch.reduce_dict(logged, on_missing=\"present\")"),
-           "This changes only what is logged, not the gradients."}};
+  return {.cause = "missing_keys",
+          .evidence = {LacksKeys},
+          .advice = {"reduce the dictionary in one call that tolerates missing keys:",
+                     Code("logged = rankwatch.reduce_dict(logged, on_missing=\"present\")"),
+                     "This changes only what is logged, not the gradients."},
+          .repairable = ZerosWouldMendKeys};
 }
 
 Rules KeyRules() {
@@ -125,12 +127,15 @@ Rules KeyRules() {
        {"reduce the values in one call that tolerates missing keys:",
         Code("logged = communicator.AllReduceKeyed(values, {.on_missing = OnMissing::kPresent});"),
         "This changes only what is logged, not the gradients."}},
-      {"missing_keys_in_openmmlab",
-       {LacksKeys, AnyOf({CameThrough("mmdet/"), CameThrough("mmseg/"), CameThrough("mmengine/")})},
-       {"the framework reduces whichever losses the head returns, so return every one on an\n"
-        "empty batch too, as a zero that keeps its parameters in the graph:",
-        Code("losses[name] = rankwatch.zero_loss(self)"),
-        "The zeros lower the logged mean, and the head then gets zero gradients on that rank."}},
+      {.cause = "missing_keys_in_openmmlab",
+       .evidence = {LacksKeys, AnyOf({CameThrough("mmdet/"), CameThrough("mmseg/"),
+                                      CameThrough("mmengine/")})},
+       .advice =
+           {"the framework reduces whichever losses the head returns, so return every one on an\n"
+            "empty batch too, as a zero that keeps its parameters in the graph:",
+            Code("losses[name] = rankwatch.zero_loss(self)"),
+            "The zeros lower the logged mean, and the head then gets zero gradients on that rank."},
+       .repairable = ZerosWouldMendKeys},
       {"missing_keys_in_lightning",
        {LacksKeys, CameThrough("logger_connector/")},
        {"self.log(..., sync_dist=True) is a collective, so every rank must log the same keys.",

@@ -54,7 +54,7 @@ const WordingRegistration kNoProgressWording({
 
 }  // namespace
 
-Rules OwnCodeRules() {
+Rules ObstacleRules() {
   return {
       {"process_stopped",
        {Doing(ThreadStack::STOPPED)},
@@ -93,6 +93,11 @@ Rules OwnCodeRules() {
       {"child_not_ending",
        {WaitsFor(proto::Obstacle::CHILD)},
        {"see why that child process does not end, and give the wait for it a timeout."}},
+  };
+}
+
+Rules OwnCodeRules() {
+  const Rules otherwise = {
       {"slow_io",
        {Doing(ThreadStack::DOING_IO)},
        {"if the file or connection in the stack is meant to take this long, raise --stall-after.",
@@ -103,6 +108,7 @@ Rules OwnCodeRules() {
         "stack shows where it is stuck."},
        Retry::kUnknown},
   };
+  return ObstacleRules() + otherwise;
 }
 
 }  // namespace rankwatch

@@ -88,6 +88,8 @@ std::string Sentence(const proto::RankNote& entry, std::string_view when) {
       return absl::StrCat(
           "On rank ", rank, " no gradient reached ", note.text(), when, ".",
           entry.has_site() ? "\nThe module is called at " + PlacePhrase(entry.site()) : "");
+    case Note::REENTRANT_BACKWARD:
+      return absl::StrCat("Rank ", rank, "'s model has reentrant checkpoints.");
     case Note::TRAINER_FLAG:
       return absl::StrCat("Rank ", rank, " set ", note.text(), when,
                           ", and its peers did not.\nIt did so at ", PlacePhrase(entry.site()));

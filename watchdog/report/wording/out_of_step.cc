@@ -7,6 +7,7 @@
 #include "watchdog/report/wording/notes.h"
 #include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
+#include "watchdog/report/wording/repairable.h"
 #include "watchdog/report/wording/rules.h"
 
 namespace rankwatch {
@@ -108,17 +109,29 @@ Rules OutOfStepRules() {
       {.cause = "early_return",
        .evidence = {unused, Noted(Note::FEWER_OUTPUTS), SkippedOwnCall},
        .compose = EarlyReturnAdvice},
-      {"dropped_losses",
-       {unused, Noted(Note::FEWER_OUTPUTS)},
-       {"return every loss on an empty batch too, as a zero that keeps its head in the graph:",
-        Code("losses[name] = rankwatch.zero_loss(head)"),
-        "The rank then adds zeros to the mean gradient, and to the logged mean."}},
-      {"unused_parameters",
-       {unused},
-       {"keep every parameter in the graph when a batch is empty, so that the rank still sends\n"
-        "its gradients:",
-        Code("loss = loss + rankwatch.zero_loss(model)"),
-        "The rank then adds zeros to the mean gradient."}},
+      {.cause = "dropped_losses",
+       .evidence = {unused, Noted(Note::FEWER_OUTPUTS)},
+       .advice =
+           {"return every loss on an empty batch too, as a zero that keeps its head in the graph:",
+            Code("losses[name] = rankwatch.zero_loss(head)"),
+            "The rank then adds zeros to the mean gradient, and to the logged mean."},
+       .repairable = ZerosWouldMendGradients},
+      {.cause = "unused_parameters_with_checkpoints",
+       .evidence = {unused, Noted(Note::REENTRANT_BACKWARD)},
+       .advice = {"when a module is skipped, and only then, keep that module in the graph:",
+                  Code("loss = loss + rankwatch.zero_loss(module)"),
+                  "The rank then adds zeros to the mean gradient. Do not pass the whole model: DDP "
+                  "refuses\n"
+                  "a parameter that is used both inside and outside a reentrant checkpoint."},
+       .repairable = ZerosWouldMendGradients},
+      {.cause = "unused_parameters",
+       .evidence = {unused},
+       .advice = {"keep every parameter in the graph when a batch is empty, so that the rank still "
+                  "sends\n"
+                  "its gradients:",
+                  Code("loss = loss + rankwatch.zero_loss(model)"),
+                  "The rank then adds zeros to the mean gradient."},
+       .repairable = ZerosWouldMendGradients},
       {"skipped_backward",
        {Noted(Note::SKIPPED_BACKWARD)},
        {"skip a step on every rank or on none. Agree on it first:",

@@ -5,7 +5,6 @@
 
 #include "absl/algorithm/container.h"
 #include "watchdog/report/wording/phrases.h"
-#include "watchdog/report/wording/rules.h"
 
 namespace rankwatch {
 namespace {
@@ -38,19 +37,18 @@ bool InLoopOfSums(const Finding& finding, const Side& side) {
 
 }  // namespace
 
-bool Repairable(const Finding& finding) {
-  if (finding.severity() != Finding::ERROR || finding.sides().empty()) return false;
-  if (finding.cause() == "missing_keys" || finding.cause() == "missing_keys_in_openmmlab") {
-    // Lists of one length may name the same values differently.
-    const auto other_length = [&](const Side& side) {
-      return side.keys_size() != finding.sides(0).keys_size();
-    };
-    return absl::c_any_of(finding.sides(), other_length) &&
-           absl::c_all_of(finding.sides(),
-                          [&](const Side& side) { return InLoopOfSums(finding, side); });
-  }
-  return (finding.cause() == "dropped_losses" || finding.cause() == "unused_parameters") &&
-         LastCall(finding.sides(0)).key().starts_with("DDP gradient");
+bool ZerosWouldMendKeys(const Finding& finding) {
+  // Lists of one length may name the same values differently.
+  const auto other_length = [&](const Side& side) {
+    return side.keys_size() != finding.sides(0).keys_size();
+  };
+  return absl::c_any_of(finding.sides(), other_length) &&
+         absl::c_all_of(finding.sides(),
+                        [&](const Side& side) { return InLoopOfSums(finding, side); });
+}
+
+bool ZerosWouldMendGradients(const Finding& finding) {
+  return !finding.sides().empty() && LastCall(finding.sides(0)).key().starts_with("DDP gradient");
 }
 
 }  // namespace rankwatch

@@ -5,8 +5,9 @@
 
 namespace rankwatch {
 
-// Whether the finding is an error of a form that --repair mends. It must have its cause.
-bool Repairable(const proto::Finding& finding);
+// Whether the missing keys, or the missing gradients, are of a form that --repair mends.
+bool ZerosWouldMendKeys(const proto::Finding& finding);
+bool ZerosWouldMendGradients(const proto::Finding& finding);
 
 }  // namespace rankwatch
 

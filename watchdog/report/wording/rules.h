@@ -37,6 +37,7 @@ struct Rule {
   Advice advice;
   Retry retry = Retry::kAsFound;
   Advice (*compose)(const proto::Finding&) = nullptr;  // For advice that quotes the finding.
+  Evidence repairable;  // Holds if --repair would have mended the error. Empty for never.
 };
 
 // The first rule whose evidence holds gives the advice.
@@ -72,6 +73,7 @@ Rules TrainerFlagRules();  // For a rank that alone told its trainer to stop or 
 Rules LoopRules();         // For a rank that has left a loop before its peers.
 Rules BranchRules();       // For a call that a test has kept from some ranks.
 Rules CycleRules();        // For ranks that wait for each other.
+Rules ObstacleRules();     // For ranks whose stacks show what they wait for.
 Rules OwnCodeRules();      // For ranks that are in code of their own, and in no call.
 
 }  // namespace rankwatch

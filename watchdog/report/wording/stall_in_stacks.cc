@@ -61,13 +61,11 @@ Rules SightRules() {
 
 // Two of those rules name a flag of a watched job's.
 Rules UnwatchedCodeRules() {
-  Rules rules = OwnCodeRules();
-  std::erase_if(
-      rules, [](const Rule& rule) { return rule.cause == "slow_io" || rule.cause == "long_work"; });
-  return rules + Rules{{"elsewhere",
-                        {},
-                        {"if the work in the stack is not meant to take this long, that is where "
-                         "it is stuck."}}};
+  return ObstacleRules() +
+         Rules{{"elsewhere",
+                {},
+                {"if the work in the stack is not meant to take this long, that is where "
+                 "it is stuck."}}};
 }
 
 const WordingRegistration kStallWordingOfStacks({

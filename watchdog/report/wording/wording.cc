@@ -10,7 +10,6 @@
 #include "watchdog/report/wording/notes.h"
 #include "watchdog/report/wording/paths.h"
 #include "watchdog/report/wording/phrases.h"
-#include "watchdog/report/wording/repairable.h"
 #include "watchdog/wire/kinds.h"
 
 namespace rankwatch {
@@ -44,7 +43,7 @@ void AddAdvice(const Paragraph& paragraph, Finding& finding) {
   shown.set_code(paragraph.code);
 }
 
-void Advise(const Rules& rules, Finding& finding) {
+void Advise(const Rules& rules, bool offer_repair, Finding& finding) {
   const auto rule = absl::c_find_if(rules, [&](const Rule& each) {
     return absl::c_all_of(each.evidence, [&](const Evidence& holds) { return holds(finding); });
   });
@@ -58,6 +57,10 @@ void Advise(const Rules& rules, Finding& finding) {
   for (const Paragraph& paragraph :
        rule->compose != nullptr ? rule->compose(finding) : rule->advice) {
     AddAdvice(paragraph, finding);
+  }
+  if (offer_repair && rule->repairable && rule->repairable(finding)) {
+    AddAdvice("Or run with --repair, which adds zeros for what a rank lacks, and goes on.",
+              finding);
   }
 }
 
@@ -116,11 +119,9 @@ void Explain(proto::Report& report) {
     wording->describe(finding);
     if (finding.of_first_attempt())
       finding.set_summary("in the first attempt, " + finding.summary());
-    Advise(wording->rules, finding);
-    if (SourceOf(report) == Source::kAny && !report.repairs() && Repairable(finding)) {
-      AddAdvice("Or run with --repair, which adds zeros for what a rank lacks, and goes on.",
-                finding);
-    }
+    const bool offer_repair = SourceOf(report) == Source::kAny && !report.repairs() &&
+                              finding.severity() == Finding::ERROR;
+    Advise(wording->rules, offer_repair, finding);
     if (finding.after_capture()) {
       finding.add_explanation(
           "This proves nothing: a CUDA graph was captured here, and its replays are not counted.");

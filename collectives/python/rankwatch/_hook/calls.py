@@ -25,6 +25,7 @@ class Training:
         self.thread = threading.main_thread().ident
         self.backward_site = 0  # Of the backward() that is under way.
         self.uses_ddp = False
+        self.reentrant = False  # A backward pass has been run inside another.
         self.buckets = 0  # Sent in this backward pass.
         self.last_bucket: Wait | None = None
 
@@ -34,6 +35,11 @@ class Training:
             if self.last_bucket is None:
                 torch.autograd.Variable._execution_engine.queue_callback(self._await_buckets)
             self.last_bucket = Wait(*wait)
+
+    def note_missing_gradients(self, kind: int, names: list[str], site: int) -> None:
+        recorder.record_names(kind, names, site)
+        if self.reentrant and names:
+            recorder.record_note(recorder.NoteKind.REENTRANT_BACKWARD, names[0])
 
     def end_buckets(self, failed: bool) -> None:
         if self.last_bucket is not None and threading.get_ident() == self.thread:

@@ -25,8 +25,15 @@ def site_under_test(model: Any, parameter: str) -> int:
 
 
 def _methods(kind: type) -> Iterator[CodeType]:
-    functions = (each for base in kind.__mro__ for each in vars(base).values() if type(each) is FunctionType)
-    return (each.__code__ for each in functions if each.__name__ != "__init__" and is_users(each.__code__))
+    """One that is overridden counts only if the override may call it: it names it, or closes over something."""
+    hidden = {"__init__"}
+    for base in kind.__mro__:
+        for name, each in vars(base).items():
+            if type(each) is FunctionType and name not in hidden:
+                if name not in each.__code__.co_names and not each.__closure__:
+                    hidden.add(name)
+                if is_users(each.__code__):
+                    yield each.__code__
 
 
 def _calls(code: CodeType, attribute: str) -> Iterator[int]:

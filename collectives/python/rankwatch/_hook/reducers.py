@@ -25,6 +25,16 @@ def complaint(ddp: Any) -> str | None:
     return None
 
 
+def has_every_gradient(ddp: Any) -> bool:
+    """After a backward pass that sent buckets. False if its reducer cannot tell."""
+    return (
+        peek.attribute(ddp, "find_unused_parameters") is False
+        and not peek.attribute(ddp, "parameters_to_ignore")
+        and hasattr(ddp.reducer, "_check_reducer_finalized")
+        and complaint(ddp) is None
+    )
+
+
 def awaited(ddp: Any) -> list[int]:
     """The places of the first MOST_TOLD parameters whose gradients it waits for. Only its message tells them."""
     text = complaint(ddp)

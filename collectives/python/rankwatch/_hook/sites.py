@@ -21,6 +21,7 @@ MAX_USER_FRAMES = 4
 MAX_KNOWN = 4096
 
 _COMPILER = ("torch/_dynamo/convert_frame.py", "torch/_functorch/partitioners.py", "torch/_inductor/scheduler.py")
+_BACKWARD, _FUNCTION = "torch/autograd/__init__.py", "torch/autograd/function.py"
 _RECOMPUTES = ("recompute_fn", "unpack_hook", "backward")
 
 _starters: weakref.WeakKeyDictionary[threading.Thread, list[tuple[CodeType, int]]] = weakref.WeakKeyDictionary()
@@ -44,7 +45,8 @@ def _note_starter(thread: threading.Thread, caller: FrameType | None) -> None:
 
 
 def started_backward(spots: Sequence[Spot]) -> bool:
-    return any(spot.short_path == "torch/autograd/__init__.py" for spot in spots)
+    """A pass that one of autograd's threads starts, as for a reentrant checkpoint, does not count."""
+    return any(spot.short_path == _BACKWARD for spot in spots) and spots[-1].short_path != _FUNCTION
 
 
 def of_call(spots: Sequence[Spot]) -> int:
@@ -144,8 +146,11 @@ def _context(spots: Sequence[Spot]) -> tuple[str, str] | None:
     if any(frameworks.label_reader(spot.short_path, spot.code.co_name) for spot in spots):
         return None
     for spot, caller in zip(spots, spots[1:]):
+        # The call is part of this pass, as DDP's buckets are, and not of the checkpoint that started the pass.
+        if spot.short_path == _BACKWARD:
+            break
         if spot.short_path == "torch/utils/checkpoint.py" and spot.code.co_name in _RECOMPUTES:
             return "RECOMPUTATION", ""
-        if spot.code.co_name == "backward" and caller.short_path == "torch/autograd/function.py":
+        if spot.code.co_name == "backward" and caller.short_path == _FUNCTION:
             return "BACKWARD_FUNCTION", ""
     return None

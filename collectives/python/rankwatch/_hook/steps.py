@@ -99,13 +99,18 @@ class Steps:
             if model.forwards:
                 model.usual_forwards = model.usual_forwards or model.forwards
                 model.forwards = 0
-                names = _native.without_gradient(model.owners)
+                names = [] if self._ddp_had_all(model) else _native.without_gradient(model.owners)
                 if names and not unused:
                     site = model.site_under_test(names[0])
                 unused += names
         if unused:
-            recorder.record_names(NoteKind.UNUSED_PARAMETERS, unused, site)
+            calls.training.note_missing_gradients(NoteKind.UNUSED_PARAMETERS, unused, site)
         self.after_wait()
+
+    def _ddp_had_all(self, model: Model) -> bool:
+        """To ask costs less than to look at each parameter. If the model is the only one, the buckets were its own."""
+        ddp = _as_ddp(model.module()) if calls.training.buckets and len(self.used) == 1 else None
+        return ddp is not None and reducers.has_every_gradient(ddp)
 
     def before_closure(self, optimizer: Any) -> None:
         """Nothing shows when a closure returns, so the gate follows each of its backward passes and waits."""
@@ -193,17 +198,20 @@ def _parameters(model: Model) -> Iterator[Any]:
                 yield parameter
 
 
+def _as_ddp(module: Any) -> Any | None:
+    if not peek.is_a(module, DistributedDataParallel):
+        module = peek.attribute(module, "_orig_mod")
+    wrapped = peek.is_a(module, DistributedDataParallel) and peek.attribute(module, "reducer") is not peek.MISSING
+    return module if wrapped else None
+
+
 def _record_unsent_gradients(module: Any) -> None:
     """A rank that left some of DDP's buckets unfilled makes no further call: its next forward pass raises.
 
     So what it has not done takes the place of the call that its peers made.
     """
-    if not peek.is_a(module, DistributedDataParallel):
-        module = peek.attribute(module, "_orig_mod")
-    reducer = peek.attribute(module, "reducer")
-    if not peek.is_a(module, DistributedDataParallel) or reducer is peek.MISSING:
-        return
-    if reducers.complaint(module) is not None:
+    module = _as_ddp(module)
+    if module is not None and reducers.complaint(module) is not None:
         device = peek.attribute(module, "device_type")
         communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
         if communicator is not None:

@@ -115,6 +115,7 @@ def _wrap_forward() -> None:
 
 
 def _start_backward(caller: FrameType) -> bool:
+    calls.training.reentrant |= in_backward()
     if in_backward() or threading.get_ident() != calls.training.thread:
         return False
     calls.training.backward_site = _native.site_of(caller)
