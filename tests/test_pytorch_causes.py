@@ -111,3 +111,8 @@ def test_bucket_sent_inside_a_checkpoint_has_the_line_of_the_backward_pass(shell
     assert (finding["cause"], "The module is called" in result.text) == ("unused_parameters_with_checkpoints", False)
     sites = (side["calls"][-1]["site"] for side in finding["sides"])
     assert {f"{PATHS.name}:{site['line']}" for site in sites} == {*marked_lines(PATHS, finding["cause"])}
+
+
+def test_checkpoints_decide_the_fix_also_where_gradients_are_only_zeroed(shell, python):
+    result = shell.watch(python, PATHS, "unused_parameters_with_checkpoints", KEEP_GRADIENTS=1)
+    assert result.error("OP_MISMATCH", [1])["cause"] == "unused_parameters_with_checkpoints"

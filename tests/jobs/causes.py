@@ -1,5 +1,6 @@
 """Jobs whose ranks come to different calls, in the form that pairs.py gives."""
 
+import os
 import random
 import signal
 import threading
@@ -380,7 +381,7 @@ def unused_parameters_with_checkpoints(rank, fixed):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     for step in range(4):
         loss = model(torch.randn(2, 4, requires_grad=True), 1 if at(rank, step) else None, fixed).mean()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none="KEEP_GRADIENTS" not in os.environ)
         loss.backward()  # here
         optimizer.step()
 

@@ -36,10 +36,10 @@ class Training:
                 torch.autograd.Variable._execution_engine.queue_callback(self._await_buckets)
             self.last_bucket = Wait(*wait)
 
-    def note_missing_gradients(self, kind: int, names: list[str], site: int) -> None:
-        recorder.record_names(kind, names, site)
-        if self.reentrant and names:
-            recorder.record_note(recorder.NoteKind.REENTRANT_BACKWARD, names[0])
+    def note_if_reentrant(self, lacking: list[str]) -> None:
+        """For a step that lacks gradients, whose fix depends on this."""
+        if self.reentrant:
+            recorder.record_note(NoteKind.REENTRANT_BACKWARD, *lacking[:1])
 
     def end_buckets(self, failed: bool) -> None:
         if self.last_bucket is not None and threading.get_ident() == self.thread:

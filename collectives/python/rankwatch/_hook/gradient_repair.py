@@ -146,7 +146,8 @@ class Model:
             ids = {id(each) for each in self.zeroed}
             owners = modules.walk(self.ddp())
             names = [at + name for at, owner in owners for name, each in modules.own_tensors(owner) if id(each) in ids]
-            calls.training.note_missing_gradients(NoteKind.ZEROS_FOR_GRADIENTS, names, site)
+            recorder.record_names(NoteKind.ZEROS_FOR_GRADIENTS, names, site)
+            calls.training.note_if_reentrant(names)
         self.outputs, self.zeroed, self.constant_site = None, [], None
 
     def _store_keys(self, name: str) -> store.Keys | None:

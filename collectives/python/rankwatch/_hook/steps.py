@@ -104,7 +104,10 @@ class Steps:
                     site = model.site_under_test(names[0])
                 unused += names
         if unused:
-            calls.training.note_missing_gradients(NoteKind.UNUSED_PARAMETERS, unused, site)
+            recorder.record_names(NoteKind.UNUSED_PARAMETERS, unused, site)
+        # A gradient that was only zeroed is there, though none came.
+        if unused or (calls.training.reentrant and any(_unsent_by(each.module()) for each in self.used.values())):
+            calls.training.note_if_reentrant(unused)
         self.after_wait()
 
     def _ddp_had_all(self, model: Model) -> bool:
@@ -205,13 +208,18 @@ def _as_ddp(module: Any) -> Any | None:
     return module if wrapped else None
 
 
+def _unsent_by(module: Any) -> bool:
+    ddp = _as_ddp(module)
+    return ddp is not None and reducers.complaint(ddp) is not None
+
+
 def _record_unsent_gradients(module: Any) -> None:
     """A rank that left some of DDP's buckets unfilled makes no further call: its next forward pass raises.
 
     So what it has not done takes the place of the call that its peers made.
     """
-    module = _as_ddp(module)
-    if module is not None and reducers.complaint(module) is not None:
+    if _unsent_by(module):
+        module = _as_ddp(module)
         device = peek.attribute(module, "device_type")
         communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
         if communicator is not None:
