@@ -155,9 +155,16 @@ def test_mutual_tls(shell, program):
     run(shell, program, daemon, FAULTY, *flags("client")).error("OP_MISMATCH", [1])
     assert shell.run("rankwatch", "status", daemon.flag, *flags("client")).status == 0
     for wrong in ([], ["--tls-ca=server.pem"], flags("stranger"), flags("client", "stranger")):
-        # A failed handshake leaks inside libcrypto, which would change a sanitized build's status.
-        refused = shell.run("rankwatch", "status", daemon.flag, *wrong, LSAN_OPTIONS="detect_leaks=0")
-        assert "no coordinator answers" in refused.refusal()
+        assert "no coordinator answers" in shell.run("rankwatch", "status", daemon.flag, *wrong).refusal()
+
+
+def test_openssl_frees_nothing_at_exit(shell, program):
+    """That would race with gRPC's threads, and now and then crash."""
+    preload = program("exit_handlers", "-shared", "-fPIC")
+    daemon = shell.start_daemon("--metrics=127.0.0.1:0", "--webhook=https://127.0.0.1:1", LD_PRELOAD=preload)
+    result = shell.watch("true", flags=["--listen=127.0.0.1:0"], LD_PRELOAD=preload)
+    for output in (daemon.output(), result.stderr):
+        assert "at exit: " in output and "OPENSSL_cleanup" not in output
 
 
 def test_job_past_a_limit_is_told_and_goes_on(shell, program):

@@ -16,6 +16,7 @@
 #include "watchdog/analysis/ranks/definitions.h"
 #include "watchdog/daemon/daemon.h"
 #include "watchdog/report/layout/console.h"
+#include "watchdog/transport/openssl.h"
 #include "watchdog/wire/limits.h"
 
 namespace rankwatch::cli {
@@ -134,6 +135,7 @@ int Serve(Flags& flags) {
 
 int main(int argc, char** argv) {
   namespace cli = rankwatch::cli;
+  rankwatch::StartOpenSsl();
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
 

@@ -13,6 +13,7 @@
 #include "watchdog/agent/stack_taker.h"
 #include "watchdog/report/layout/console.h"
 #include "watchdog/run/installation.h"
+#include "watchdog/transport/openssl.h"
 
 int main(int argc, char** argv) {
   namespace cli = rankwatch::cli;
@@ -21,6 +22,7 @@ int main(int argc, char** argv) {
     execv(daemon.c_str(), argv + 1);
     return rankwatch::Refuse(absl::ErrnoToStatus(errno, "cannot run " + daemon).message());
   }
+  rankwatch::StartOpenSsl();
   // gRPC's failures are reported in this program's own words.
   absl::InitializeLog();
   absl::SetStderrThreshold(absl::LogSeverityAtLeast::kFatal);
