@@ -10,6 +10,7 @@ import pytest
 from tests.harness import PREFIX, ROOT, STOPPED, wait_until
 
 JOB = ROOT / "tests/jobs/nodes.py"
+EXAMPLE = ROOT / "examples/missing_loss_keys.py"
 
 
 class Hosts:
@@ -32,13 +33,13 @@ class Hosts:
         result = self.shell.run(*self.on(host), "sh", "-c", script, PATH=f"{os.environ['PATH']}:/usr/sbin")
         assert result.status == 0, result.stderr
 
-    def start(self, host, *flags, restarts=0, **env):
+    def start(self, host, *flags, job=JOB, restarts=0, **env):
         torchrun = [self.python, "-m", "torch.distributed.run", "--nnodes=2", f"--max-restarts={restarts}"]
         if restarts:
             torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=10.9.0.1:29500", f"--rdzv-conf=is_host={1 - host}"]
         else:
             torchrun += [f"--node-rank={host}", "--master-addr=10.9.0.1"]
-        command = [*self.on(host), "rankwatch", "run", *flags, "--", *torchrun, JOB]
+        command = [*self.on(host), "rankwatch", "run", *flags, "--", *torchrun, job]
         return self.shell.start(*command, GLOO_SOCKET_IFNAME="cable", **env)
 
 
@@ -93,6 +94,27 @@ def test_restart_that_torchrun_counts_on_one_host_is_one_attempt_on_both(shell, 
     for result in [agent.finish() for agent in agents]:
         assert result.healthy() > 0
         assert (result.report["ranks_seen"], result.report["attempt"] > 0) == (2, True)
+
+
+def test_repair_across_hosts(hosts):
+    agents = [hosts.start(host, "--out=out", "--repair", job=EXAMPLE) for host in (0, 1)]
+    results = [agent.finish() for agent in agents]
+    assert "step 19" in results[0].stdout
+    for result in results:
+        assert result.warning("REPAIRED", [1])["missing_keys"] == ["loss_bbox", "loss_mask"]
+        assert result.report["unchecked"] == []
+
+
+@pytest.mark.parametrize(("folders", "files"), [("aa", ["a/rank-0.pt"]), ("ab", ["a/rank-0.pt", "b/rank-1.pt"])])
+def test_rescue_saves_one_replica_in_each_folder(shell, hosts, folders, files):
+    agents = [hosts.start(host, "--out=out", f"--rescue={folders[host]}", DDP=1) for host in (0, 1)]
+    agents[0].wait_for("training")
+    (shell.folder / "fault").touch()
+    for result in [agent.finish() for agent in agents]:
+        step = int(result.error("KEY_MISMATCH", [1])["step"]) - 1
+        assert f"saved the weights of step {step} " in result.stderr
+    assert sorted(str(path.relative_to(shell.folder)) for path in shell.folder.glob("?/*")) == files
+    assert [int(each["step"]) for each in result.report["rescues"]] == [step] * len(files)
 
 
 def start_workers(shell, python, *arguments):

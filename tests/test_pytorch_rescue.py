@@ -44,7 +44,7 @@ def test_resumed_job_ends_as_one_that_never_stopped(shell, each_backend):
         flags = [*RESCUE, *(["--timeout=2s"] if fault == "asleep" else [])]
         result = shell.watch(each_backend, JOB, "replicas", flags=flags, FAULT=fault, **more)
         assert files(shell) == sorted([*before, name]), result.stderr
-        assert outcomes(result) == {int(name[5]): 4}
+        assert outcomes(result) == ({0: "it died first", 1: 4} if fault == "dead" else {0: 4})
     same = "import glob, torch; first, *others = (torch.load(each)['models'][0] for each in glob.glob('saved/*')); "
     same += "print([all(first[name].equal(each[name]) for name in first if 'running' not in name) for each in others])"
     assert shell.run(each_backend, "-c", same).stdout == "[True, True, True]\n"
@@ -56,6 +56,11 @@ def test_shards_load_as_the_manual_says(shell, python):
     assert (files(shell), outcomes(result)) == (["rank-0.pt", "rank-1.pt"], {0: 4, 1: 4})
     code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/rescue.md").read_text(), re.DOTALL)[1]
     assert weights(shell.run(python, JOB, "sharded", RESUME=code)) == weights(shell.run(python, JOB, "sharded")) != []
+
+
+def test_shard_of_a_dead_rank_is_said_to_be_missing(shell, python):
+    result = shell.watch(python, JOB, "sharded", flags=RESCUE, FAULT="dead")
+    assert "Rank 0 saved no weights: it died first." in result.text
 
 
 def test_updates_that_the_host_has_queued_in_vain_are_left_out(shell, gpu_python):

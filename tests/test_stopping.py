@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.harness import ROOT, STOPPED, wait_until
+from tests.harness import ROOT, STOPPED, free_port, start_an_agent_per_rank, wait_until
 
 JOB = ROOT / "tests/jobs/waiting.py"
 SAVING = ["all_reduce:1", "all_reduce:2", "save"]
@@ -31,6 +31,34 @@ def test_checkpoint_of_several_files_is_finished_whole(shell, python):
     job.wait_for("model.pt to be written")
     job.release().error("ROOT_MISMATCH", [1, 2])
     assert (shell.folder / "optimizer.pt").exists()
+
+
+def beside_a_checkpoint(shell, python, coordinator, fault):
+    """Returns the agents of three ranks, once the stop waits for rank 0's checkpoint."""
+    shell.env.update(MASTER_ADDR="127.0.0.1", FAULT=fault)
+    script = '"$@"; until [ -e leave ]; do sleep .05; done; exit 3'
+    command = ["sh", "-c", script, "-", python, JOB, "fault_beside_a_checkpoint"]
+    agents = start_an_agent_per_rank(shell, command, 3, [coordinator.flag, "--grace=1h"], free_port())
+    agents[1].wait_for("for the ranks of other agents to finish saving")
+    (shell.folder / "leave").touch()
+    return agents
+
+
+def test_ranks_of_other_agents_outlast_a_checkpoint(shell, gpu_python, coordinator):
+    """NCCL may abort a rank whose peer has died."""
+    agents = beside_a_checkpoint(shell, gpu_python, coordinator, "mismatch")
+    assert {int(path.read_text()) for path in shell.folder.glob("pid?")} < set(shell.processes())
+    assert [agent.release().status for agent in agents] == [STOPPED] * 3
+    assert (shell.folder / "model").exists()
+
+
+def test_agent_of_a_dead_rank_outlasts_the_checkpoints_of_other_agents(shell, gpu_python, coordinator):
+    """Once it has ended, mpirun kills the rest."""
+    agents = beside_a_checkpoint(shell, gpu_python, coordinator, "death")
+    agents[2].wait_for("for other agents to stop their ranks")
+    assert agents[2].process.poll() is None
+    assert [agent.release().status for agent in agents] == [STOPPED, STOPPED, 3]
+    assert (shell.folder / "model").exists()
 
 
 def test_script_goes_on_and_what_it_starts_next_is_watched(shell, program):

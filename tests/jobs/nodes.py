@@ -16,6 +16,8 @@ if "init" in sys.argv:
 
     rankwatch.init(out="out")
 model = torch.nn.Linear(1, 1)
+if "DDP" in os.environ:
+    model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
 
 for step in range(1_000_000):

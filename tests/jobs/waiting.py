@@ -95,6 +95,32 @@ def mismatch_between_two_files(rank):
     threading.Event().wait()
 
 
+def fault_beside_a_checkpoint():
+    """One of three ranks on NCCL, which a launcher has started."""
+    rank = int(os.environ["RANK"])
+    torch.cuda.set_device(rank)
+    dist.init_process_group("nccl")
+    pair, value = dist.new_group([1, 2]), torch.ones(1, device="cuda")
+    if rank:
+        dist.all_reduce(value, group=pair)
+    with open(f"pid{rank}", "w") as file:
+        file.write(str(os.getpid()))
+    with open("model.tmp" if rank == 0 else os.devnull, "wb", buffering=0) as file:
+        file.write(b"weights")
+        dist.barrier()
+        while rank == 0 and not os.path.exists("go"):
+            file.write(b"weights")
+            time.sleep(0.02)
+    if rank == 0:
+        os.rename("model.tmp", "model")
+    elif (rank, os.environ["FAULT"]) == (2, "death"):
+        os.kill(os.getpid(), signal.SIGKILL)
+    else:
+        dist.broadcast(value, 3 - rank, pair)
+        value.item()
+    threading.Event().wait()
+
+
 def mismatch_with_children(rank):
     script = ["sh", "-c", "touch $0.up; until [ -e go ]; do sleep .02; done; touch $0.done"]
     if rank == 0:

@@ -18,7 +18,7 @@ TESTS = ["nccl_programs", "nccl_waits", "analyze", "analyze_dumps", "coordinator
 # minutes. A sanitizer's runtime must be a program's first library.
 LEFT_OUT = (
     "without_debug preempted each_attempt shrinks starts_again cannot_be_killed several_files goes_on detached "
-    "in_kernel was_collected kept_trace memory_cap"
+    "in_kernel was_collected kept_trace memory_cap frees_nothing other_agents"
 )
 
 # ThreadSanitizer cannot start a thread after a fork, and holds a signal back until a system call.

@@ -30,6 +30,12 @@ constexpr Tempo kIdle = {absl::Milliseconds(25), absl::Milliseconds(100), absl::
 // A job is idle after this long with no event, which is time enough to prove a deadlock.
 constexpr absl::Duration kBusyTime = absl::Milliseconds(1500);
 
+bool HasStandingError(const proto::Report& report) {
+  return absl::c_any_of(report.findings(), [](const Finding& finding) {
+    return finding.severity() == Finding::ERROR && !finding.resolved();
+  });
+}
+
 const Tempo& TempoAfter(absl::Duration silence) { return silence < kBusyTime ? kBusy : kIdle; }
 
 // Gates stay open while a batch has gone unanswered for this long.
@@ -152,9 +158,13 @@ void Agent::Forward(absl::Time now) {
 
 void Agent::TakeVerdicts(absl::Time now) {
   std::vector<proto::Verdict> verdicts = uplink_.Poll(now);
-  if (uplink_.TakeRestart()) known_.NoticeRestart();
+  if (uplink_.TakeRestart()) {
+    known_.NoticeRestart();
+    peer_stops_.NoticeRestart();
+  }
   for (proto::Verdict& verdict : verdicts) {
     const bool has_report = verdict.has_report();
+    peer_stops_.Take(verdict);
     known_.Take(verdict, options_.clock());
     // An error must close the gates before the verified calls that came with it can open one.
     if (enforcer_.Fatal() != nullptr) MoveGates(now);
@@ -163,13 +173,7 @@ void Agent::TakeVerdicts(absl::Time now) {
     for (const auto& [process, request] : verdict.stack_requests()) {
       stack_taker_.Ask(process, request, journals_.StackTargets(process));
     }
-    sender_.Take(verdict,
-                 absl::c_any_of(report_.findings(),
-                                [](const Finding& finding) {
-                                  return finding.severity() == Finding::ERROR &&
-                                         !finding.resolved();
-                                }),
-                 Now());
+    sender_.Take(verdict, HasStandingError(report_), Now());
     last_verdict_ = now;
     agents_running_ = verdict.agents_running();
     has_peers_ |= agents_running_ > 1;
@@ -179,6 +183,8 @@ void Agent::TakeVerdicts(absl::Time now) {
       announce_at_ = std::min(announce_at_, all ? now : now + kAnnounceTime);
     }
   }
+  if (enforcer_.Fatal() == nullptr) peer_stops_.NoticeNoStopDue();
+  sender_.set_saved_for(peer_stops_.saved_for());
   if (report_.job().empty()) {
     report_.set_job(options_.job);
     report_.set_attempt(journals_.attempt());
@@ -237,6 +243,7 @@ void Agent::Stop(const Finding& finding) {
   const bool after_a_wait = !IsMismatch(finding);
 
   stopping_ = stopped_ = true;
+  peer_stops_.BeginStop();
   AnnounceRanks();
   for (const uint64_t process : victims.ids) {
     proto::Event& event = sender_.Queue();
@@ -250,7 +257,8 @@ void Agent::Stop(const Finding& finding) {
   const absl::Duration grace = RescueWeights(victims);
   const StopOutcome outcome = StopRanks(
       {victims.ranks, victims.spared, after_a_wait, grace,
-       [this](const ProcessId& process) { return journals_.SavingOf(process); }, [this] { Turn(); },
+       [this](const ProcessId& process) { return journals_.SavingOf(process); },
+       [this] { return peer_stops_.AllHaveSaved() || !CanAwaitPeers(); }, [this] { Turn(); },
        [this](const std::string& message) { observer_.Trouble(message); }});
   cut_off_.insert(cut_off_.end(), outcome.cut_off.begin(), outcome.cut_off.end());
   for (const ProcessId& survivor : outcome.survivors) {
@@ -261,7 +269,13 @@ void Agent::Stop(const Finding& finding) {
                                    "file system or a GPU driver; the node may need a restart"));
   }
   stopping_ = false;
+  peer_stops_.EndStop();
   tell_at_ = Now() + kLauncherTime;
+}
+
+bool Agent::CanAwaitPeers() const {
+  return has_peers_ && agents_running_ > 0 && uplink_.state() == Uplink::State::kUp &&
+         uplink_.Unanswered(Now()) < kLastVerdictLimit && !enforcer_.told_to_end();
 }
 
 void Agent::AnnounceRanks() {
@@ -295,6 +309,14 @@ void Agent::Await(absl::Duration limit, absl::FunctionRef<bool()> done) {
   }
 }
 
+void Agent::OutlastPeerStops() {
+  const auto under_way = [this] { return CanAwaitPeers() && !peer_stops_.AllHaveStopped(); };
+  if (!under_way()) return;
+  observer_.Trouble(absl::StrCat("waiting up to ", absl::FormatDuration(options_.grace),
+                                 " for other agents to stop their ranks"));
+  for (const absl::Time end = Now() + options_.grace; under_way() && Now() < end;) Turn();
+}
+
 void Agent::Finish() {
   while (const Finding* fatal = enforcer_.Fatal()) Stop(*fatal);
 
@@ -316,6 +338,7 @@ void Agent::Finish() {
   }
   // A mismatch can end the command by itself, and leave some of its ranks waiting.
   while (const Finding* fatal = enforcer_.Fatal()) Stop(*fatal);
+  if (command_.status() && HasStandingError(report_)) OutlastPeerStops();
   ResolveSites();
   uplink_.Close();
   Await(answering ? kLastVerdictLimit : absl::ZeroDuration(), [&] { return have_last_verdict_; });

@@ -15,6 +15,7 @@
 #include "watchdog/agent/enforcer.h"
 #include "watchdog/agent/journals/journals.h"
 #include "watchdog/agent/known_findings.h"
+#include "watchdog/agent/peer_stops.h"
 #include "watchdog/agent/rescuer.h"
 #include "watchdog/agent/stack_taker.h"
 #include "watchdog/agent/uplink/batch_sender.h"
@@ -77,6 +78,9 @@ class Agent {
   // Returns what is left of the grace.
   absl::Duration RescueWeights(const Victims& victims);
   void Stop(const proto::Finding& finding);
+  // A stop here can wait for the others only while it hears of them, and the job has time.
+  bool CanAwaitPeers() const;
+  void OutlastPeerStops();
   void Finish();
   // The report, with what only the agent knows: whether it stopped the job, and what that cut off.
   const proto::Report& Completed();
@@ -91,6 +95,7 @@ class Agent {
   KnownFindings known_;
   Enforcer enforcer_{options_.stop_on, known_, journals_};
   const Rescuer rescuer_{options_.rescue, journals_};
+  PeerStops peer_stops_;
   proto::Report& report_ = known_.report();
 
   absl::Time last_read_ = absl::InfinitePast();

@@ -89,6 +89,7 @@ bool Job::Add(Listener& listener, const proto::Batch& batch, absl::Time now) {
   const bool ends = fresh && batch.last() && !std::exchange(agent.ended, true);
   if (fresh) {
     agent.batch = std::max(agent.batch, batch.number());
+    agent.saved_for = batch.saved_for();
     if (batch.job_time_ns() != 0) agent.lag = now_ - absl::FromUnixNanos(batch.job_time_ns());
     lag_.Add(agent.lag, static_cast<int>(agents_.size()), now_);
     analysis_.SetLag(lag_.worst());
@@ -133,7 +134,14 @@ void Job::Notice(Agent& agent, const proto::Event& event) {
     case proto::Event::kExited:
     case proto::Event::kContact:
       agent.processes.running.erase(process);
+      agent.victims.erase(process);
       owners_.erase(process);
+      break;
+    case proto::Event::kEnding:
+      if (event.ending().kind() == proto::Ending::STOPPED &&
+          agent.processes.running.contains(process)) {
+        agent.victims.insert(process);
+      }
       break;
     case proto::Event::kJoin:
       owners_[process] = &agent;
@@ -213,11 +221,16 @@ void Job::CheckSilence() {
   next_silence_check_ = now_ + kSilenceCheckInterval;
   const absl::Duration limit = SilenceLimit(stall_after_, pace()) + 2 * lag_.worst();
   const int before = std::exchange(running_, 0);
+  stopping_ = 0;
+  all_saved_for_ = report_revision_;
   for (Agent& agent : agents_) {
     if (!agent.silent && !agent.ended && now_ - agent.heard >= limit) {
       SetContact(agent, proto::Contact::LOST);
     }
-    running_ += !agent.silent && !agent.ended;
+    if (agent.silent || agent.ended) continue;
+    ++running_;
+    stopping_ += !agent.victims.empty();
+    all_saved_for_ = std::min(all_saved_for_, agent.saved_for);
   }
   if (before == 0 || running_ > 0) return;
   // Agents whose commands have ended are waiting to hear what the last calls came to.
@@ -302,6 +315,8 @@ proto::Verdict Job::VerdictFor(Agent& agent) {
   verdict.set_job_time_ns(absl::ToUnixNanos(now_));
   verdict.set_pace_ns(absl::ToInt64Nanoseconds(pace()));
   verdict.set_agents_running(running_);
+  verdict.set_agents_stopping(stopping_);
+  verdict.set_all_saved_for(all_saved_for_);
   verdict.set_ranks_seen(analysis_.processes().ranks_seen());
   verdict.set_world_size(analysis_.processes().world_size());
   verdict.set_operations_checked(analysis_.operations_checked() + checked_before_);
@@ -311,6 +326,7 @@ proto::Verdict Job::VerdictFor(Agent& agent) {
   agent.stack_requests.clear();
   if (!std::exchange(agent.report_due, false)) return verdict;
 
+  verdict.set_revision(report_revision_);
   *verdict.mutable_report() = packed_ ? *packed_ : report_;
   KeepOwnFamilies(agent.processes, analysis_.connected(), agents_.size() == 1, verdict);
   agent.withheld = verdict.report().findings_size() < report_.findings_size();

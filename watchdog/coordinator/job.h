@@ -92,7 +92,9 @@ class Job {
     int index;
     Listener* listener = nullptr;
     AgentProcesses processes;
+    std::set<uint64_t> victims;  // Its processes that are being stopped.
     uint64_t batch = 0;
+    uint64_t saved_for = 0;
     absl::Time heard, answered;
     absl::Duration lag;
     std::vector<std::pair<uint64_t, uint64_t>> stack_requests;
@@ -105,7 +107,8 @@ class Job {
   void Notice(Agent& agent, const proto::Event& event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void SetContact(Agent& agent, proto::Contact::State state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  // Finds the agents that have gone silent, and counts those that run.
+  // Finds the agents that have gone silent, counts those that run, and sees how far their stops
+  // are.
   void CheckSilence() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   // Sends a verdict to the agents in `due_`, and to others that there is news for.
@@ -139,6 +142,8 @@ class Job {
   absl::flat_hash_map<const Listener*, Agent*> attached_ ABSL_GUARDED_BY(mutex_);
   absl::flat_hash_map<uint64_t, Agent*> owners_ ABSL_GUARDED_BY(mutex_);  // By process.
   int running_ ABSL_GUARDED_BY(mutex_) = 0;
+  int stopping_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t all_saved_for_ ABSL_GUARDED_BY(mutex_) = 0;
   VerifiedCalls verified_ ABSL_GUARDED_BY(mutex_);
   std::vector<int> due_ ABSL_GUARDED_BY(mutex_);
 

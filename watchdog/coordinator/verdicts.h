@@ -12,6 +12,7 @@ inline void Supersede(proto::Verdict& earlier, proto::Verdict& later) {
                                          earlier.stack_requests().end());
   if (later.has_report() || !earlier.has_report()) return;
   later.mutable_report()->Swap(earlier.mutable_report());
+  later.set_revision(earlier.revision());
   later.mutable_families()->swap(*earlier.mutable_families());
 }
 

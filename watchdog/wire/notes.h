@@ -42,7 +42,8 @@ inline bool IsOfRepair(const proto::Note& note) {
 }
 
 inline bool IsOfRescue(const proto::Note& note) {
-  return note.kind() == proto::Note::RESCUED || note.kind() == proto::Note::NOT_RESCUED;
+  return note.kind() == proto::Note::RESCUED || note.kind() == proto::Note::NOT_RESCUED ||
+         note.kind() == proto::Note::KILLED_UNRESCUED;
 }
 
 inline bool IsOfMissingWait(const proto::Note& note) {

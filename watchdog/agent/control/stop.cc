@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <csignal>
+#include <string_view>
 #include <utility>
 
 #include "absl/algorithm/container.h"
+#include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/clock.h"
@@ -16,6 +18,8 @@ namespace {
 // A handler in Python does not run at all while its thread is blocked in a collective.
 constexpr absl::Duration kHandlerTime = absl::Seconds(3);
 constexpr absl::Duration kLookInterval = absl::Milliseconds(50);
+// Other agents that have nothing to save say so sooner than this.
+constexpr absl::Duration kQuietWait = absl::Seconds(2);
 constexpr absl::Duration kKillTime = absl::Seconds(15);
 
 class Stop {
@@ -23,11 +27,13 @@ class Stop {
   explicit Stop(const StopPlan& plan) : plan_(plan), grace_(plan.grace) {}
 
   StopOutcome Run() {
-    AwaitCheckpoints(absl::InfinitePast());
+    AwaitCheckpoints([this] { return AllHaveSaved(); });
     if (plan_.terminate_first && grace_ > absl::ZeroDuration()) {
       for (const ProcessId& rank : plan_.ranks) rank.Signal(SIGTERM);
       for (const ProcessId& rank : plan_.ranks) rank.Signal(SIGCONT);
-      AwaitCheckpoints(absl::Now() + kHandlerTime);
+      AwaitCheckpoints([this, end = absl::Now() + kHandlerTime] {
+        return absl::Now() >= end || absl::c_none_of(plan_.ranks, std::mem_fn(&ProcessId::Running));
+      });
     }
     // A rank that outlived a peer by a moment would raise an error and run its handlers.
     for (const ProcessId& process : processes_) process.Signal(SIGSTOP);
@@ -65,17 +71,26 @@ class Stop {
     return all;
   }
 
-  // Returns once no checkpoint is being written and the ranks have had until `soonest` to end.
-  void AwaitCheckpoints(absl::Time soonest) {
+  bool AllHaveSaved() {
+    if (plan_.all_have_saved()) return true;
+    if (absl::Now() - start_ >= kQuietWait) SayOnce("the ranks of other agents to finish saving");
+    return false;
+  }
+
+  void SayOnce(std::string_view awaited) {
+    if (std::exchange(said_, true)) return;
+    plan_.say(absl::StrCat("the job is to be stopped; waiting up to ",
+                           absl::FormatDuration(plan_.grace), " for ", awaited));
+  }
+
+  // Returns once no checkpoint is being written here and then `done` holds, or the grace is over.
+  void AwaitCheckpoints(absl::FunctionRef<bool()> done) {
     const absl::Time deadline = absl::Now() + grace_;
     for (absl::Time now = absl::Now(); true; now = absl::Now()) {
       AddWorkers();
       const std::optional<std::vector<std::string>> files = BeingWritten(now);
       grace_ = std::max(deadline - now, absl::ZeroDuration());
-      if (!files &&
-          (now >= soonest || absl::c_none_of(plan_.ranks, std::mem_fn(&ProcessId::Running)))) {
-        return;
-      }
+      if (!files && done()) return;
       const bool named = files && !files->empty();
       if (now >= deadline) {
         if (!named) return;
@@ -84,16 +99,13 @@ class Stop {
                                       cut_off_.size() == 1 ? " was" : " were",
                                       " still being written after --grace, and may be cut off"));
       }
-      if (named && !std::exchange(said_, true)) {
-        plan_.say(absl::StrCat("the job is to be stopped; waiting up to ",
-                               absl::FormatDuration(plan_.grace), " for ", files->back(),
-                               " to be written"));
-      }
+      if (named) SayOnce(files->back() + " to be written");
       while (absl::Now() < now + kLookInterval) plan_.pause();
     }
   }
 
   const StopPlan& plan_;
+  const absl::Time start_ = absl::Now();
   absl::Duration grace_;  // What is left of it.
   std::vector<ProcessId> processes_;
   Checkpoints checkpoints_;

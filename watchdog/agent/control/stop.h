@@ -19,6 +19,8 @@ struct StopPlan {
   // How long checkpoints may take to finish, in all.
   absl::Duration grace;
   std::function<Saving(const ProcessId&)> saving;
+  // Says that nothing here is being saved, and returns whether that holds under the other agents.
+  std::function<bool()> all_have_saved;
   // Returns after a moment, in which the agent goes on with its other work.
   std::function<void()> pause;
   std::function<void(const std::string&)> say;
@@ -29,8 +31,8 @@ struct StopOutcome {
   std::vector<ProcessId> survivors;
 };
 
-// Kills the ranks and their workers, once their checkpoints are written. To all else, it is as if
-// they had crashed.
+// Kills the ranks and their workers, once the job's checkpoints are written. To all else, it is as
+// if they had crashed.
 StopOutcome StopRanks(const StopPlan& plan);
 
 }  // namespace rankwatch

@@ -136,7 +136,13 @@ void WatchedProcess::Read(uint64_t now_ns, bool look_at_waits, std::vector<proto
   if (look_at_waits) AppendWaits(waits, exit_ ? exit_ns_ : now_ns, events);
   if (stacks_) *Append(events, now_ns).mutable_stacks() = *std::exchange(stacks_, std::nullopt);
   finished_ = exit_.has_value();
-  if (finished_) *Append(events, exit_ns_).mutable_exited() = *exit_;
+  if (!finished_) return;
+  if (const uint32_t state = header_->rescue.state; state != journal::Rescue::kNothingToSave &&
+                                                    state != journal::Rescue::kOver &&
+                                                    !exit_->has_status()) {
+    Append(events, exit_ns_).mutable_note()->set_kind(proto::Note::KILLED_UNRESCUED);
+  }
+  *Append(events, exit_ns_).mutable_exited() = *exit_;
 }
 
 void WatchedProcess::NoticeSave(const std::string& path) {

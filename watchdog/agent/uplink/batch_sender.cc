@@ -51,6 +51,7 @@ void BatchSender::Flush(absl::Time now, bool last) {
     if (job_time_offset_ns_) batch.set_job_time_ns(batch.time_ns() + *job_time_offset_ns_);
     batch.set_last(last && event == events.end());
     batch.mutable_awaited()->insert(awaited_.begin(), awaited_.end());
+    batch.set_saved_for(saved_for_);
     last_sent_ = now;
     if (trace_ != nullptr) Store(*message);
     uplink_.Send(message, last_sent_);

@@ -33,6 +33,9 @@ class BatchSender {
   // `has_error` keeps the trace from dropping its oldest segment.
   void Take(const proto::Verdict& verdict, bool has_error, absl::Time now);
 
+  // For every batch from now on.
+  void set_saved_for(uint64_t revision) { saved_for_ = revision; }
+
   bool has_unsent() const { return !unsent_.empty(); }
   bool gate_waits() const { return !awaited_.empty(); }
   absl::Time last_sent() const { return last_sent_; }
@@ -47,6 +50,7 @@ class BatchSender {
   std::vector<proto::Event> unsent_;
   Awaited awaited_;  // As of the last batch.
   uint64_t batches_ = 0, batches_stored_ = 0;
+  uint64_t saved_for_ = 0;
   absl::Time last_stored_ = absl::InfinitePast();
   absl::Time last_sent_ = absl::InfinitePast();
   absl::Time next_turn_ = absl::InfinitePast();
