@@ -168,6 +168,17 @@ def test_several_jobs_are_listed_and_no_job_is_refused(shell, python):
     inspect(shell, jobs[0].process.pid).warning("NO_PROGRESS", [])
 
 
+def test_ranks_of_mpich_are_one_job_below_wrappers_and_across_machines(shell, python):
+    script = "import signal, torch; print('up', flush=True); signal.pause()"
+    launcher = 'for rank in $0; do PMI_RANK=$rank sh -c \'"$@"; exit\' - "$@" & done; wait'
+    machines = [shell.start("sh", "-c", launcher, ranks, python, "-c", script, PMI_SIZE=3) for ranks in ("0 1", "2")]
+    for machine, count in zip(machines, (2, 1)):
+        machine.wait_for("up", count)
+        inspect(shell, machine.process.pid)
+    assert shell.run("rankwatch", "analyze", "out", "--out=out").report["ranks_seen"] == 3
+    assert "several jobs" in shell.run("rankwatch", "inspect", *(each.process.pid for each in machines)).stderr
+
+
 def test_python_runs_the_command():
     env = {**os.environ, "PYTHONPATH": str(PREFIX / "lib/rankwatch/python")}
     assert subprocess.check_output([sys.executable, "-m", "rankwatch", "--version"], env=env).startswith(b"rankwatch ")

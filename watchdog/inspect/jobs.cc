@@ -141,17 +141,39 @@ class Table {
   std::map<pid_t, Process> processes_;
 };
 
-std::string JobName(const Process& process) {
-  const std::string slurm = process.Variable("SLURM_JOB_ID"),
-                    port = process.Variable("MASTER_PORT");
+// The nearest process above a rank that is not a wrapper of that rank alone, such as a script.
+pid_t Launcher(const Process& process) {
+  const std::string own =
+      absl::StrCat(process.place->variable, "=", process.Variable(process.place->variable));
+  pid_t pid = process.parent;
+  for (std::optional<ProcessId> id; (id = ProcessId::Of(pid)); pid = id->Parent()) {
+    const std::vector<std::string> variables = absl::StrSplit(ProcFile(pid, "environ"), '\0');
+    if (!absl::c_linear_search(variables, own)) break;
+  }
+  return pid;
+}
+
+struct JobKey {
+  std::string name;    // The same on all of the job's machines.
+  pid_t launcher = 0;  // If the name does not tell the job from others here.
+
+  auto operator<=>(const JobKey&) const = default;
+};
+
+JobKey JobOf(const Process& process) {
+  const std::string slurm = Printable(process.Variable("SLURM_JOB_ID")),
+                    port = Printable(process.Variable("MASTER_PORT"));
   const std::string mpi =
-      process.Variable("PMIX_NAMESPACE") + process.Variable("OMPI_MCA_ess_base_jobid");
-  if (process.place->variable.empty()) return absl::StrCat("spawned by process ", process.parent);
-  if (!port.empty())
-    return absl::StrCat(slurm.empty() ? "" : "slurm-" + slurm + " ", "at ",
-                        process.Variable("MASTER_ADDR"), ":", port);
-  if (!slurm.empty()) return absl::StrCat("slurm-", slurm, ".", process.Variable("SLURM_STEP_ID"));
-  return mpi.empty() ? absl::StrCat("started by process ", process.parent) : "mpi-" + mpi;
+      Printable(process.Variable("PMIX_NAMESPACE") + process.Variable("OMPI_MCA_ess_base_jobid"));
+  if (process.place->variable.empty()) return {absl::StrCat("spawned by process ", process.parent)};
+  if (!port.empty()) {
+    return {absl::StrCat(slurm.empty() ? "" : "slurm-" + slurm + " ", "at ",
+                         Printable(process.Variable("MASTER_ADDR")), ":", port)};
+  }
+  if (!slurm.empty())
+    return {absl::StrCat("slurm-", slurm, ".", Printable(process.Variable("SLURM_STEP_ID")))};
+  // MPICH gives its ranks no name for their job.
+  return mpi.empty() ? JobKey{"with no name", Launcher(process)} : JobKey{"mpi-" + mpi};
 }
 
 }  // namespace
@@ -183,18 +205,18 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
   table.PlaceSpawned(py_spy);
   table.PlaceLightningsFirst();
 
-  std::map<std::string, FoundJob> named;
+  std::map<JobKey, FoundJob> named;
   for (const auto& [pid, process] : table.Ranks()) {
-    const std::string name = Printable(JobName(*process));
-    FoundJob& job = named[name];
-    job.name = name;
+    const JobKey key = JobOf(*process);
+    FoundJob& job = named[key];
+    job.name = key.name;
     job.slurm_job = process->Variable("SLURM_JOB_ID");
     job.world_size = std::max({job.world_size, process->place->size, process->place->rank + 1});
     job.one_machine = process->Variable("LOCAL_WORLD_SIZE") == absl::StrCat(job.world_size);
     if (const auto [other, fresh] = job.ranks.emplace(process->place->rank, pid); !fresh) {
       return absl::FailedPreconditionError(
           absl::StrCat("processes ", other->second, " and ", pid, " are both rank ", other->first,
-                       " of the job ", name, "; name the processes of one job"));
+                       " of the job ", key.name, "; name the processes of one job"));
     }
   }
   // A rank that is not below the roots may still be alive.
@@ -203,13 +225,13 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
   });
   const Table everyone(!roots.empty() && lacks_ranks ? UsersProcesses() : std::vector<pid_t>());
   for (const auto& [pid, process] : everyone.Ranks()) {
-    const auto job = named.find(Printable(JobName(*process)));
+    const auto job = named.find(JobOf(*process));
     if (job != named.end() && !job->second.ranks.contains(process->place->rank))
       job->second.one_machine = false;
   }
   std::vector<FoundJob> jobs;
   jobs.reserve(named.size());
-  for (auto& [name, job] : named) jobs.push_back(std::move(job));
+  for (auto& [key, job] : named) jobs.push_back(std::move(job));
   return jobs;
 }
 
