@@ -58,6 +58,11 @@ def test_shards_load_as_the_manual_says(shell, python):
     assert weights(shell.run(python, JOB, "sharded", RESUME=code)) == weights(shell.run(python, JOB, "sharded")) != []
 
 
+def test_next_replica_saves_if_the_lowest_dies_as_it_does(shell, each_backend):
+    result = shell.watch(each_backend, JOB, "dies_as_it_saves", flags=RESCUE, FAULT="mismatch")
+    assert (files(shell), outcomes(result)) == (["rank-1.pt"], {0: "it died first", 1: 4})
+
+
 def test_shard_of_a_dead_rank_is_said_to_be_missing(shell, python):
     result = shell.watch(python, JOB, "sharded", flags=RESCUE, FAULT="dead")
     assert "Rank 0 saved no weights: it died first." in result.text

@@ -1,5 +1,6 @@
 """Jobs for --rescue. With FAULT they fail at step 5. With RESUME they load that file, or those shards, and go on."""
 
+import glob
 import hashlib
 import os
 import signal
@@ -65,6 +66,17 @@ def replicas(rank):
     train(rank, DistributedDataParallel(inner), optimizer, first, closure="CLOSURE" in os.environ)
     if rank == 0:
         show(rank, inner.state_dict().values())
+
+
+def dies_as_it_saves(rank):
+    def die(*_):
+        while len(glob.glob("saved/.claim*")) < 2:
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    if rank == 0:
+        torch.save = die
+    replicas(rank)
 
 
 def sharded(rank):

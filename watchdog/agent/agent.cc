@@ -151,6 +151,11 @@ void Agent::Forward(absl::Time now) {
   WatchedProcess::Awaited awaited = journals_.Awaited();
   std::vector<proto::Event> events = journals_.Read();
   if (!events.empty()) last_event_ = now;
+  if (absl::c_any_of(events, [](const proto::Event& event) {
+        return event.note().kind() == proto::Note::KILLED_UNRESCUED;
+      })) {
+    rescuer_.CleanUp();
+  }
   has_had_ranks_ = has_had_ranks_ || absl::c_any_of(events, std::mem_fn(&proto::Event::has_join));
   sender_.Offer(std::move(events), std::move(awaited), TempoAfter(now - last_event_).heartbeat,
                 Now());

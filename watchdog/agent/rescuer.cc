@@ -5,6 +5,8 @@
 #include <optional>
 
 #include "absl/algorithm/container.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "absl/time/clock.h"
 #include "collectives/journal/futex.h"
 #include "watchdog/base/host.h"
@@ -87,8 +89,15 @@ void Rescuer::CleanUp() const {
   std::error_code error, ignored;
   for (std::filesystem::directory_iterator entry(folder_, error); entry != std::default_sentinel;
        entry.increment(error)) {
-    if (entry->path().extension() == "." + journals_.address())
-      std::filesystem::remove(entry->path(), ignored);
+    // Its name ends in .PID.AGENT.
+    pid_t pid = 0;
+    if (entry->path().extension() != "." + journals_.address() ||
+        !absl::SimpleAtoi(absl::StripPrefix(entry->path().stem().extension().native(), "."),
+                          &pid)) {
+      continue;
+    }
+    const std::optional<ProcessId> writer = ProcessId::Of(pid);
+    if (!writer || !writer->Running()) std::filesystem::remove(entry->path(), ignored);
   }
 }
 

@@ -33,7 +33,8 @@ class Rescuer {
   std::map<uint64_t, std::string> Save(const std::vector<uint64_t>& processes, absl::Duration grace,
                                        absl::FunctionRef<void()> pause) const;
 
-  // Removes the claims and unfinished files of this agent's ranks, once those have ended.
+  // Removes the claims and unfinished files of this agent's ranks that have ended. A replica that
+  // waits for such a claim then saves instead.
   void CleanUp() const;
 
  private:

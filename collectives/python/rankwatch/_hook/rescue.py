@@ -30,6 +30,7 @@ class Rescuer:
     def __init__(self) -> None:
         self.updates = Updates()
         self.offered = False
+        self.claim: Path | None = None  # Empty until this rank has done what it could.
         self.streams: dict[Any, Any] = {}  # For the copies to the host, since the job's own may be stuck.
 
     def before_forward(self, module: Any) -> None:
@@ -64,6 +65,9 @@ class Rescuer:
             reason = str(error) if isinstance(error, (Unsavable, OSError)) else repr(error)
             recorder.record_note(NoteKind.NOT_RESCUED, reason.partition("\n")[0])
         finally:
+            if self.claim is not None:
+                with contextlib.suppress(OSError):
+                    self.claim.write_text("done")
             recorder.end_rescue()
 
     def _save(self) -> None:
@@ -78,7 +82,7 @@ class Rescuer:
                 optimizers = {each: updates.state_of(each) for each in list(updates.optimizers)}
                 contents = Contents(dict(updates.models), updates.buffers, optimizers)
                 self._probe()
-                if world.rank in contents.holders and not _is_lowest(world, contents.holders):
+                if world.rank in contents.holders and not self._is_lowest(world, contents.holders):
                     return None
                 with _unfinished(world.rank) as part:
                     _write(contents.on_host(step), part)
@@ -116,27 +120,37 @@ class Rescuer:
             for parameter in itertools.islice(parameters_of(optimizer), 1):
                 getattr(parameter, "_local_tensor", parameter).detach().cpu()
 
+    def _is_lowest(self, world: groups.World, holders: Any) -> bool:
+        """Ranks claim the saving with files, which need no peer to be alive. On separate disks, each machine saves."""
+        name = f"claim-{recorder.identify(world.id, holders):x}"
+        self.claim = _own_file(f"{name}.{world.rank}")
+        self.claim.touch()
+        for waited in store.polls() if world.rank != holders[0] else ():
+            claims = {int(path.name.split(".")[2]): path for path in Path(FOLDER).glob(f".{name}.*")}
+            if (lowest := min(claims, default=world.rank)) < world.rank:
+                if _is_kept(claims[lowest]):
+                    return False
+            elif waited > CLAIM_SECONDS:
+                break
+        return True
+
 
 def _own_file(name: str) -> Path:
-    """The agent removes files with this ending once its ranks have ended."""
-    return Path(FOLDER, f".{name}.{os.environ['RANKWATCH_AGENT']}")
+    """The agent removes files with this ending once their process has ended."""
+    return Path(FOLDER, f".{name}.{os.getpid()}.{os.environ['RANKWATCH_AGENT']}")
 
 
-def _is_lowest(world: groups.World, holders: Any) -> bool:
-    """Ranks claim the saving with files, which need no peer to be alive. On separate disks, each machine saves."""
-    name = f"claim-{recorder.identify(world.id, holders):x}"
-    _own_file(f"{name}.{world.rank}").touch()
-    for waited in store.polls() if world.rank != holders[0] else ():
-        if any(int(path.name.split(".")[2]) < world.rank for path in Path(FOLDER).glob(f".{name}.*")):
-            return False
-        if waited > CLAIM_SECONDS:
-            break
-    return True
+def _is_kept(claim: Path) -> bool:
+    """Waits until its rank is done, or has died first."""
+    try:
+        return any(claim.read_text() for _ in store.polls())
+    except FileNotFoundError:
+        return False
 
 
 @contextlib.contextmanager
 def _unfinished(rank: int) -> Iterator[Path]:
-    part = _own_file(f"rank-{rank}-{os.getpid()}")
+    part = _own_file(f"rank-{rank}")
     try:
         yield part
     finally:
