@@ -49,8 +49,8 @@ void AddText(proto::RankNote& entry) {
   std::vector<std::string> items(note.names().begin(), note.names().end());
   for (int i = 0; i < std::min(note.names_size(), note.values_size()); ++i)
     items[i] += " " + note.values(i);
-  if (note.more_names() > 0) items.push_back(absl::StrCat(note.more_names(), " more"));
-  note.set_text(note.kind() == Note::SAMPLES ? absl::StrJoin(items, ", ") : ListPhrase(items));
+  note.set_text(note.kind() == Note::SAMPLES ? absl::StrJoin(items, ", ")
+                                             : ListPhrase(items, note.more_names()));
   if (!note.shape().empty()) absl::StrAppend(note.mutable_text(), " has shape ", ShapePhrase(note));
 }
 

@@ -66,16 +66,17 @@ std::string RanksDo(absl::Span<const int> ranks, std::string_view one, std::stri
   return absl::StrCat(RanksPhrase(ranks), " ", ranks.size() == 1 ? one : many);
 }
 
-std::string ListPhrase(const std::vector<std::string>& items) {
-  if (items.size() <= 1) return items.empty() ? "" : items.front();
-  const size_t head = std::min(items.size(), kMaxItems) - 1;
-  return absl::StrCat(
-      absl::StrJoin(items.begin(), items.begin() + head, ", "), " and ",
-      items.size() > kMaxItems ? absl::StrCat(items.size() - head, " more") : items.back());
+std::string ListPhrase(const std::vector<std::string>& items, size_t unnamed) {
+  if (items.empty() || items.size() + unnamed == 1) return absl::StrJoin(items, "");
+  const bool whole = unnamed == 0 && items.size() <= kMaxItems;
+  const size_t head = std::min(items.size() - whole, kMaxItems - 1);
+  return absl::StrCat(absl::StrJoin(items.begin(), items.begin() + head, ", "), " and ",
+                      whole ? items.back() : absl::StrCat(items.size() + unnamed - head, " more"));
 }
 
-std::string ListPhrase(const google::protobuf::RepeatedPtrField<std::string>& items) {
-  return ListPhrase(std::vector<std::string>(items.begin(), items.end()));
+std::string ListPhrase(const google::protobuf::RepeatedPtrField<std::string>& items,
+                       size_t unnamed) {
+  return ListPhrase(std::vector<std::string>(items.begin(), items.end()), unnamed);
 }
 
 std::string Count(uint64_t count, std::string_view noun) {

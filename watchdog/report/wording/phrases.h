@@ -22,9 +22,10 @@ std::string RanksPhrase(absl::Span<const int> ranks);
 // "rank 1 calls", or "ranks 0, 2 call".
 std::string RanksDo(absl::Span<const int> ranks, std::string_view one, std::string_view many);
 
-// "a, b and c".
-std::string ListPhrase(const std::vector<std::string>& items);
-std::string ListPhrase(const google::protobuf::RepeatedPtrField<std::string>& items);
+// "a, b and c", or "a, b and 5 more". That counts the `unnamed`, and those past the first few.
+std::string ListPhrase(const std::vector<std::string>& items, size_t unnamed = 0);
+std::string ListPhrase(const google::protobuf::RepeatedPtrField<std::string>& items,
+                       size_t unnamed = 0);
 
 // "1 element", or "12,000 elements".
 std::string Count(uint64_t count, std::string_view noun);

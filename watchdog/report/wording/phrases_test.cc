@@ -20,6 +20,8 @@ TEST(Phrases, ListsAndCapsItems) {
   using Items = std::vector<std::string>;
   EXPECT_EQ(ListPhrase(Items{"a", "b", "c"}), "a, b and c");
   EXPECT_EQ(ListPhrase(Items(12, "k")), "k, k, k, k, k, k, k, k, k and 3 more");
+  EXPECT_EQ(ListPhrase(Items{"a"}, /*unnamed=*/4), "a and 4 more");
+  EXPECT_EQ(ListPhrase(Items(12, "k"), /*unnamed=*/200), "k, k, k, k, k, k, k, k, k and 203 more");
 }
 
 TEST(Phrases, CountsWithSeparators) {

@@ -15,15 +15,13 @@ bool ZerosForKeys(const Finding& finding) { return !finding.missing_keys().empty
 
 void DescribeRepaired(Finding& finding) {
   const bool keys = ZerosForKeys(finding);
-  const auto& listed = keys ? finding.missing_keys() : finding.unused_parameters();
-  std::vector<std::string> names(listed.begin(), listed.end());
-  if (finding.more_names() > 0) names.push_back(absl::StrCat(finding.more_names(), " more"));
+  const auto& names = keys ? finding.missing_keys() : finding.unused_parameters();
   finding.set_summary(absl::StrCat(RanksPhrase(finding.culprits()), " added zeros for ",
                                    keys ? "the missing " : "the gradients of ",
-                                   !keys               ? ""
-                                   : names.size() == 1 ? "key "
-                                                       : "keys ",
-                                   ListPhrase(names), AtStep(finding)));
+                                   !keys                                      ? ""
+                                   : names.size() + finding.more_names() == 1 ? "key "
+                                                                              : "keys ",
+                                   ListPhrase(names, finding.more_names()), AtStep(finding)));
   finding.add_explanation(
       keys ? "The zeros add nothing to a sum, and lower a mean over all the ranks."
            : "The zeros count in the mean gradient, so those parameters get a smaller one.");
