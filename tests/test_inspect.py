@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness import PREFIX, ROOT, line_of, wait_until
+from tests.harness import PREFIX, ROOT, free_port, line_of, wait_until
 
 JOB = ROOT / "tests/jobs/unwatched.py"
 
@@ -177,6 +177,59 @@ def test_ranks_of_mpich_are_one_job_below_wrappers_and_across_machines(shell, py
         inspect(shell, machine.process.pid)
     assert shell.run("rankwatch", "analyze", "out", "--out=out").report["ranks_seen"] == 3
     assert "several jobs" in shell.run("rankwatch", "inspect", *(each.process.pid for each in machines)).stderr
+
+
+@pytest.mark.parametrize("given", ["at_start", "later"])
+def test_ranks_whose_variables_do_not_show_in_proc(shell, python, given):
+    """setproctitle writes over those that a process started with, and Ray sets them once its workers run."""
+    script = """if True:
+        import ctypes, os, runpy, sys
+        os.environ.update({name.removeprefix("LATER_"): value for name, value in os.environ.items()})
+        start, end = map(int, open("/proc/self/stat").read().split()[49:51])
+        ctypes.memset(start, 0, end - start)
+        sys.argv.pop(0)
+        runpy.run_path(sys.argv[0])
+    """
+    shared = {"WORLD_SIZE": 3, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port()}
+    prefix = "LATER_" if given == "later" else ""
+    variables = {prefix + name: value for name, value in shared.items()}
+    launcher = f'for rank in 0 1 2; do {prefix}RANK=$rank "$@" & done; wait'
+    job = shell.start(
+        "sh", "-c", launcher, "-", python, "-c", script, JOB, "absent", GLOO_SOCKET_IFNAME="lo", **variables
+    )
+    job.wait_for("at the fault", 3)
+    assert ranks_of(shell) == {}
+    assert once_it_hangs(shell, job.process.pid, "STALL").warning("STALL", [1])["cause"] == "elsewhere"
+
+
+def test_ranks_that_train_beside_a_librarys_main_thread(shell, each_backend):
+    """As under Ray Train. The main threads never move, and show nothing of the job."""
+    library = shell.folder / "site-packages/worker.py"
+    library.parent.mkdir()
+    library.write_text(
+        "import runpy, sys, threading, time\n"
+        "sys.argv.pop(0)\n"
+        "threading.Thread(target=runpy.run_path, args=sys.argv[:1], daemon=True).start()\n"
+        "time.sleep(1000)\n"
+    )
+    job = launch(shell, each_backend, 3, library, JOB, "absent")
+    job.wait_for("at the fault", 3)
+    finding = once_it_hangs(shell, job.process.pid, "STALL").warning("STALL", [1])
+    assert finding["stacks"][0]["thread"]["python"][0]["function"] == "wait_for_shard"
+
+
+def test_script_that_hands_down_ranks_is_not_taken_for_one(shell, python):
+    script = """if True:
+        import os, subprocess, sys, torch
+        for rank in "012":
+            os.environ["RANK"] = rank
+            child = subprocess.Popen([sys.executable, *sys.argv[1:]])
+        child.wait()
+    """
+    variables = {"WORLD_SIZE": 3, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
+    job = shell.start(python, "-c", script, JOB, "absent", **variables)
+    job.wait_for("at the fault", 3)
+    assert once_it_hangs(shell, job.process.pid, "STALL").warning("STALL", [1])["waits"][0]["ranks"] == [0, 2]
 
 
 def test_python_runs_the_command():

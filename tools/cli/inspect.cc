@@ -63,8 +63,8 @@ int RefuseJobs(const InspectFlags& flags, const std::vector<inspect::FoundJob>& 
   return Refuse(absl::StrCat(
       "found no rank ",
       flags.pids.empty() ? "among this user's processes" : "at or below those processes",
-      ". A rank has PyTorch or NCCL loaded, and was started by torchrun, Slurm, mpirun, Lightning "
-      "or torch.multiprocessing"));
+      ". A rank has PyTorch or NCCL loaded, and was started by torchrun, Slurm, mpirun, Ray, "
+      "Lightning or torch.multiprocessing"));
 }
 
 absl::Status Store(const proto::Inspection& inspection, const proto::Report& report,

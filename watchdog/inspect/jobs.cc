@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <optional>
+#include <set>
 #include <string_view>
 #include <utility>
 
@@ -18,6 +19,7 @@
 #include "watchdog/base/files.h"
 #include "watchdog/base/printable.h"
 #include "watchdog/inspect/locals.h"
+#include "watchdog/inspect/memory.h"
 #include "watchdog/stacks/python_stacks.h"
 #include "watchdog/wire/limits.h"
 
@@ -44,7 +46,15 @@ struct Process {
   pid_t parent = 0;
   std::map<std::string, std::string, std::less<>> variables;
   bool has_torch = false;
+  bool launches = false;
   std::optional<Place> place;
+
+  void AddVariables(const std::vector<std::string>& entries) {
+    for (const std::string& entry : entries) {
+      variables.emplace(
+          std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1))));
+    }
+  }
 
   std::string Variable(std::string_view name) const {
     const auto found = variables.find(name);
@@ -78,18 +88,15 @@ class Table {
       const std::string maps = ProcFile(pid, "maps");
       process.has_torch = absl::StrContains(maps, "/libtorch_python");
       if (!process.has_torch && !absl::StrContains(maps, "/libnccl")) continue;
-      for (const std::string_view entry : absl::StrSplit(ProcFile(pid, "environ"), '\0')) {
-        process.variables.emplace(
-            std::pair<std::string, std::string>(absl::StrSplit(entry, absl::MaxSplits('=', 1))));
-      }
+      process.AddVariables(absl::StrSplit(ProcFile(pid, "environ"), '\0'));
       const std::string command = id->CommandLine();
-      const bool launches = absl::StrContains(command, "torch.distributed.") ||
-                            absl::StrContains(command, "bin/torchrun");
-      if (!launches) process.place = PlaceByVariables(process);
+      process.launches = absl::StrContains(command, "torch.distributed.") ||
+                         absl::StrContains(command, "bin/torchrun");
+      if (!process.launches) process.place = PlaceByVariables(process);
     }
   }
 
-  // What a process sets in its own environment does not show in /proc, but its frames do.
+  // Their frames show the rank from the start, whether or not they ever set a variable to it.
   void PlaceSpawned(const std::string& py_spy) {
     for (auto& [pid, process] : processes_) {
       const auto parent = processes_.find(process.parent);
@@ -117,6 +124,33 @@ class Table {
     }
   }
 
+  // Ray's workers are told their ranks once they run. But a script may also set a rank only to hand
+  // it down, so this leaves out a process above or below any other rank.
+  void PlaceByPresentVariables() {
+    std::map<pid_t, Process> present = processes_;
+    for (auto& [pid, process] : present) {
+      if (!process.has_torch || process.launches || process.place) continue;
+      process.variables.clear();
+      process.AddVariables(PresentEnvironment(pid));
+      process.place = PlaceByVariables(process);
+    }
+    std::set<pid_t> settled;  // These, and all below them, stay as they are.
+    for (const auto& [pid, process] : present) {
+      if (processes_.at(pid).place) settled.insert(pid);
+      for (const pid_t above : Above(process)) {
+        const std::optional<Place>& theirs = present.at(above).place;
+        if (process.place && theirs && (processes_.at(pid).place || theirs != process.place)) {
+          settled.insert(above);
+        }
+      }
+    }
+    const auto is_settled = [&](pid_t pid) { return settled.contains(pid); };
+    for (const auto& [pid, process] : present) {
+      if (!is_settled(pid) && absl::c_none_of(Above(process), is_settled))
+        processes_.at(pid) = process;
+    }
+  }
+
   // A rank's workers inherit its place. A process above ranks with another kind of place only
   // started them.
   std::map<pid_t, const Process*> Ranks() const {
@@ -125,19 +159,28 @@ class Table {
       if (process.place) ranks[pid] = &process;
     }
     for (const auto& [pid, process] : processes_) {
-      size_t depth = 0;
-      for (auto above = processes_.find(process.parent);
-           process.place && above != processes_.end() && ++depth < processes_.size();
-           above = processes_.find(above->second.parent)) {
-        const std::optional<Place>& theirs = above->second.place;
+      if (!process.place) continue;
+      for (const pid_t above : Above(process)) {
+        const std::optional<Place>& theirs = processes_.at(above).place;
         if (theirs == process.place) ranks.erase(pid);
-        if (theirs && theirs->variable != process.place->variable) ranks.erase(above->first);
+        if (theirs && theirs->variable != process.place->variable) ranks.erase(above);
       }
     }
     return ranks;
   }
 
  private:
+  // Ids that were used again as the table was read could make a cycle.
+  std::vector<pid_t> Above(const Process& process) const {
+    std::vector<pid_t> above;
+    for (pid_t pid = process.parent;
+         processes_.contains(pid) && above.size() + 1 < processes_.size();
+         pid = processes_.at(pid).parent) {
+      above.push_back(pid);
+    }
+    return above;
+  }
+
   std::map<pid_t, Process> processes_;
 };
 
@@ -204,6 +247,7 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
   Table table(pids);
   table.PlaceSpawned(py_spy);
   table.PlaceLightningsFirst();
+  table.PlaceByPresentVariables();
 
   std::map<JobKey, FoundJob> named;
   for (const auto& [pid, process] : table.Ranks()) {
@@ -223,7 +267,8 @@ absl::StatusOr<std::vector<FoundJob>> FindJobs(const std::vector<pid_t>& roots,
   const bool lacks_ranks = absl::c_any_of(named, [](const auto& each) {
     return each.second.one_machine && std::ssize(each.second.ranks) < each.second.world_size;
   });
-  const Table everyone(!roots.empty() && lacks_ranks ? UsersProcesses() : std::vector<pid_t>());
+  Table everyone(!roots.empty() && lacks_ranks ? UsersProcesses() : std::vector<pid_t>());
+  everyone.PlaceByPresentVariables();
   for (const auto& [pid, process] : everyone.Ranks()) {
     const auto job = named.find(JobOf(*process));
     if (job != named.end() && !job->second.ranks.contains(process->place->rank))

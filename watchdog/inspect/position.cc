@@ -74,7 +74,7 @@ bool WaitsForGpu(const ThreadStack& thread) {
                     RE2::PartialMatch(thread.python(0).code(), kWaits));
 }
 
-std::optional<ShownWait::Inside> Inside(const ThreadStack& thread, bool uses_gpu) {
+std::optional<ShownWait::Inside> Inside(const ThreadStack& thread, bool uses_gpu, bool first) {
   static const RE2 kPolls(R"(\.is_completed\()");
   const bool computing = thread.activity() == ThreadStack::COMPUTING;
   if (thread.activity() == ThreadStack::STOPPED) return std::nullopt;
@@ -88,8 +88,7 @@ std::optional<ShownWait::Inside> Inside(const ThreadStack& thread, bool uses_gpu
     return ShownWait::CALL;
   if (uses_gpu && WaitsForGpu(thread)) return ShownWait::GPU_WAIT;
   // CUDA spins as it waits, and a thread that runs gives no native stack without being stopped.
-  return uses_gpu && computing && thread.tid() == thread.pid() ? std::optional(ShownWait::SPIN)
-                                                               : std::nullopt;
+  return uses_gpu && computing && first ? std::optional(ShownWait::SPIN) : std::nullopt;
 }
 
 proto::Site UsersLine(const ThreadStack& thread) {
@@ -103,8 +102,8 @@ proto::Site UsersLine(const ThreadStack& thread) {
 
 }  // namespace
 
-std::optional<ShownWait> WaitOf(const ThreadStack& thread, bool uses_gpu) {
-  const std::optional<ShownWait::Inside> inside = Inside(thread, uses_gpu);
+std::optional<ShownWait> WaitOf(const ThreadStack& thread, bool uses_gpu, bool first) {
+  const std::optional<ShownWait::Inside> inside = Inside(thread, uses_gpu, first);
   if (!inside) return std::nullopt;
   ShownWait wait;
   wait.set_inside(*inside);
@@ -121,7 +120,8 @@ std::optional<ShownWait> WaitOf(const proto::SeenRank& rank) {
   for (const ThreadStack& thread : rank.stacks().threads()) {
     // NCCL's and CUDA's own threads are always inside those libraries.
     const bool own = !thread.in_child() && (thread.tid() == thread.pid() || !thread.inert());
-    if (std::optional<ShownWait> wait = own ? WaitOf(thread, rank.uses_gpu()) : std::nullopt)
+    const bool first = &thread == &rank.stacks().threads(0);
+    if (std::optional<ShownWait> wait = own ? WaitOf(thread, rank.uses_gpu(), first) : std::nullopt)
       return wait;
     if (thread.activity() == ThreadStack::STOPPED) break;
   }

@@ -1,6 +1,5 @@
 #include "watchdog/inspect/sampling.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -28,6 +27,7 @@
 #include "watchdog/base/host.h"
 #include "watchdog/inspect/inspection_files.h"
 #include "watchdog/inspect/locals.h"
+#include "watchdog/inspect/memory.h"
 #include "watchdog/inspect/position.h"
 #include "watchdog/stacks/capture.h"
 #include "watchdog/stacks/python_stacks.h"
@@ -43,10 +43,6 @@ using proto::ThreadStack;
 constexpr int kSamplesOfEach = 5;
 constexpr size_t kMaxWorkers = 8, kMaxDataBytes = 8 << 20;
 constexpr absl::Duration kTimeToAnswer = absl::Seconds(20);
-
-Descriptor MemoryOf(pid_t pid) {
-  return Descriptor(open(absl::StrCat("/proc/", pid, "/mem").c_str(), O_RDONLY | O_CLOEXEC));
-}
 
 // The interpreter's static data, which changes as any Python runs: it has the allocator's state and
 // counters. A loop at a module's top level has no variables in its frame to show that it has moved.
@@ -160,7 +156,8 @@ class Sampler {
       return hashes_.contains(tid) && hashes_.at(tid).size() > 1;
     };
     return !moves(0) && absl::c_none_of(seen_.stacks().threads(), [&](const ThreadStack& thread) {
-      return (thread.tid() == pid_ || WaitOf(thread, seen_.uses_gpu())) && moves(thread.tid());
+      const bool first = &thread == &seen_.stacks().threads(0);
+      return (first || WaitOf(thread, seen_.uses_gpu())) && moves(thread.tid());
     });
   }
 

@@ -17,6 +17,7 @@
 #include "watchdog/stacks/python_stacks.h"
 #include "watchdog/stacks/threads.h"
 #include "watchdog/stacks/unwinder.h"
+#include "watchdog/wire/sites.h"
 
 namespace rankwatch {
 namespace {
@@ -50,6 +51,10 @@ class Capture {
 
   void Run(proto::Stacks& stacks) {
     const bool python = AddPython();
+    const auto users = std::ranges::find_if(threads_, [](const ThreadStack& thread) {
+      return !absl::c_all_of(thread.python(), InLibrary);
+    });
+    if (users != threads_.end()) std::rotate(threads_.begin(), users, users + 1);
     // Under the hook, calls come from Python's threads, autograd's, and those that have made some
     // before.
     const bool hooked = python && target_.journal && target_.journal->python_question.listening;

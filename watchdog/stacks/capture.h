@@ -25,8 +25,11 @@ struct StackTools {
 
 bool RunsPython(pid_t pid);
 
-// Appends the process's threads. It never stops the process, and makes no ptrace call. It can take
-// seconds, or hang with a process whose files are on a file system that hangs.
+// Appends the process's threads. The first is the one that does the rank's work: the main one,
+// unless only another runs the user's Python, as under Ray Train.
+//
+// It never stops the process, and makes no ptrace call. It can take seconds, or hang with a process
+// whose files are on a file system that hangs.
 void CaptureStacks(const StackTarget& target, const StackTools& tools, proto::Stacks& stacks);
 
 }  // namespace rankwatch
