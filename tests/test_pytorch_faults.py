@@ -21,6 +21,13 @@ def test_missing_key_is_named_with_its_cause_before_the_update(shell, any_python
     assert "updated 2" not in result.stdout
 
 
+@pytest.mark.parametrize("job", ["missing_key_on_another_thread", "missing_key_after_a_helpers_model"])
+def test_steps_count_from_the_first_on_whichever_thread_trains(shell, each_backend, job):
+    result = shell.watch(each_backend, JOB, job)
+    assert result.error("KEY_MISMATCH", [1])["step"] == "2"
+    assert "Every rank had all 3 keys in steps 0-1." in result.text
+
+
 def test_head_without_gradients_is_named_before_the_update(shell, any_python):
     result = shell.watch(any_python, JOB, "unused_head")
     finding = result.error("OP_MISMATCH", [1])

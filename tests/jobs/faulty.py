@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import ranks
@@ -57,6 +58,29 @@ def log_each(losses):
 
 def missing_key(rank):
     train(rank, log_each, find_unused_parameters=True)
+
+
+def on_another_thread(function, *args):
+    """The current device and the default one are each thread's own."""
+    device = torch.empty(0).device
+
+    def run():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+            torch.set_default_device("cuda")
+        function(*args)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(run).result()
+
+
+def missing_key_on_another_thread(rank):
+    on_another_thread(missing_key, rank)
+
+
+def missing_key_after_a_helpers_model(rank):
+    on_another_thread(nn.Linear(4, 4), torch.ones(4))
+    missing_key(rank)
 
 
 def missing_key_in_a_closure(rank):

@@ -23,11 +23,15 @@ class Training:
 
     def __init__(self) -> None:
         self.thread = threading.main_thread().ident
+        self.thread_is_guessed = True  # No update or explicit step has shown which it is.
         self.backward_site = 0  # Of the backward() that is under way.
         self.uses_ddp = False
         self.reentrant = False  # A backward pass has been run inside another.
         self.buckets = 0  # Sent in this backward pass.
         self.last_bucket: Wait | None = None
+
+    def runs_on_this_thread(self) -> None:
+        self.thread, self.thread_is_guessed = threading.get_ident(), False
 
     def sent_bucket(self, wait: tuple[int, ...]) -> None:
         """On the host, DDP waits in a C++ callback at the end of the backward pass. One queued now runs before it."""

@@ -68,13 +68,19 @@ class Steps:
         self.with_closure: weakref.ref[Any] | None = None  # The optimizer whose step is running one.
 
     def before_forward(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Model | None:
-        if threading.get_ident() != calls.training.thread or in_backward():
+        if in_backward():
             return None
+        trains = torch.is_grad_enabled() and peek.attribute(module, "training") is True
+        if threading.get_ident() != calls.training.thread:
+            if not trains or not self._takes_over(module):
+                return None
+            # Each thread counts its own steps.
+            calls.training.thread, self.updated, self.used = threading.get_ident(), True, {}
         if self.updated and self.inferring:
             self._start()
         self.survey.add(module, args, kwargs)
 
-        model = self._model(module) if torch.is_grad_enabled() and peek.attribute(module, "training") is True else None
+        model = self._model(module) if trains else None
         if model is not None:
             replicas.current.before_forward(module, args, kwargs)
             self.used[id(module)] = model
@@ -82,6 +88,14 @@ class Steps:
             if model.forwards == max(model.usual_forwards, 1) + 1:
                 recorder.record_note(NoteKind.SKIPPED_BACKWARD)
         return model
+
+    def _takes_over(self, module: Any) -> bool:
+        """Ray Train runs the loop on a thread of its own. But a helper's may run a model before the main one does."""
+        if not calls.training.thread_is_guessed or (
+            self.used and threading.current_thread() is not threading.main_thread()
+        ):
+            return False
+        return any(each._parameters for _, each in modules.walk(module))
 
     def after_forward(self, model: Model, output: Any) -> None:
         keys = {key: None for key, _ in peek.items(output) or () if type(key) is str}
@@ -118,7 +132,7 @@ class Steps:
     def before_closure(self, optimizer: Any) -> None:
         """Nothing shows when a closure returns, so the gate follows each of its backward passes and waits."""
         if not in_backward():
-            calls.training.thread = threading.get_ident()
+            calls.training.runs_on_this_thread()
             self.with_closure = weakref.ref(optimizer)
             if not capturing():
                 guarded(replicas.current.before_update, optimizer)
@@ -137,7 +151,7 @@ class Steps:
         self.with_closure = None
         if in_backward() or capturing():
             return
-        calls.training.thread = threading.get_ident()
+        calls.training.runs_on_this_thread()
         for model in self.used.values():
             _record_unsent_gradients(model.module())
         self.used.clear()
@@ -162,7 +176,7 @@ class Steps:
 
     def _mark_step(self) -> None:
         self.inferring = False
-        calls.training.thread = threading.get_ident()
+        calls.training.runs_on_this_thread()
         gate.before_step()
         self._start()
 
