@@ -82,7 +82,9 @@ def test_frozen_rank_leaves_the_saving_to_the_next(shell, python):
     assert "rank-1.pt" in files(shell)
 
 
-@pytest.mark.parametrize(("by", "words"), [("nan", "hold NaN"), ("edit", "changed since step 5")])
+@pytest.mark.parametrize(
+    ("by", "words"), [("nan", "hold NaN"), ("edit", "changed since step 5"), ("freeing", "let go of")]
+)
 def test_spoilt_weights_are_not_saved(shell, python, by, words):
     result = shell.watch(python, JOB, "spoilt", flags=RESCUE, FAULT="mismatch", BY=by)
     assert words in outcomes(result)[0]

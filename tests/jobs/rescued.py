@@ -1,5 +1,6 @@
 """Jobs for --rescue. With FAULT they fail at step 5. With RESUME they load that file, or those shards, and go on."""
 
+import gc
 import glob
 import hashlib
 import os
@@ -134,6 +135,9 @@ def spoilt(rank):
         optimizer.step()
     if os.environ["BY"] == "edit":
         nn.init.zeros_(weight)
+    if os.environ["BY"] == "freeing":
+        del optimizer
+        gc.collect()
     if os.environ["BY"] == "drift":
         ranks.wait_for("go")
     fail(rank)

@@ -104,6 +104,8 @@ class Updates:
             return "its updates are made in a CUDA graph or a backward pass, where they are not checked"
         if applied is None:
             return "it had made no update"
+        if not self.optimizers:
+            return "it had let go of its optimizers"
         begun = any(each.past_gate and not each.has_closure for each in list(self.open.values()))
         running = any(event.query() for each in list(self.queued)[:1] for event in each.started)
         if begun or running or any(each.moved_weights for each in unapplied):
