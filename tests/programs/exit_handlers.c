@@ -1,6 +1,6 @@
 /* Preloaded, it prints the name of each exported function that is registered to run at exit. */
 
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <dlfcn.h>
 #include <stdio.h>
 
