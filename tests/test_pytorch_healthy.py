@@ -47,6 +47,10 @@ def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
     assert shell.watch(dispatcher_python, JOB, job).healthy() >= at_least
 
 
+def test_gloo_group_is_freed_while_its_thread_needs_the_gil(shell, any_python):
+    assert shell.watch(any_python, JOB, "group_freed_while_gloo_needs_the_gil", JOB_BACKEND="gloo").healthy() >= 9
+
+
 @pytest.mark.parametrize(
     ("job", "ranks", "at_least"),
     [

@@ -5,6 +5,7 @@ import datetime
 import gc
 import math
 import random
+import sys
 import tempfile
 import threading
 import warnings
@@ -264,6 +265,31 @@ def zero_loss(rank):
     loss.backward()
     assert rank == 1 or loss == 0
     assert model.module.head.weight.grad == 3
+
+
+def group_freed_while_gloo_needs_the_gil(rank):
+    """A callback stands in for the freeing of a bucket, which a test cannot delay."""
+    for last_owner in ("group", "model"):
+        owner = group = dist.new_group()
+        if last_owner == "model":
+            owner = DistributedDataParallel(nn.Linear(1, 1), process_group=group)
+            owner(torch.ones(1)).backward()
+        called, go = threading.Event(), threading.Event()
+        if rank == 1:
+            ranks.wait_for(last_owner)
+        future = dist.all_reduce(torch.ones(1), group=group, async_op=True).get_future()
+        if rank == 0:
+            future.add_done_callback(lambda _, called=called, go=go: (called.set(), go.wait()))
+            open(last_owner, "w").close()
+            called.wait()
+        dist.barrier()
+        dist.destroy_process_group(group)
+        del group, future
+        sys.setswitchinterval(1000)
+        go.set()
+        del owner
+        gc.collect()
+        sys.setswitchinterval(0.005)
 
 
 def under_the_python_dispatcher(rank):

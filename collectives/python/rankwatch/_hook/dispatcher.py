@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 import torch.distributed as dist
 
-from rankwatch._hook import _native, callbacks, legacy, operators
+from rankwatch._hook import _native, callbacks, gloo, legacy, operators
 from rankwatch._hook.guard import not_watched
 
 Work = torch._C._distributed_c10d.Work
@@ -34,6 +34,7 @@ def install() -> None:
             _wrap_method(dist.ProcessGroup, name, _native.group_method)
     _wrap_method(Work, "wait", _native.wait)
     callbacks.install()
+    gloo.install()
 
 
 def _register(library: Any, name: str, overload: Any) -> None:

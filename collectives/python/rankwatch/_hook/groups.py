@@ -12,8 +12,8 @@ import torch
 from torch.distributed import distributed_c10d as c10d
 
 from rankwatch._backend_names import plain_names
-from rankwatch._hook import _native, nccl, recorder, stacks
-from rankwatch._hook.guard import not_watched
+from rankwatch._hook import _native, gloo, nccl, recorder, stacks
+from rankwatch._hook.guard import guarded, not_watched
 from rankwatch._hook.store import begin_world
 
 # These stand in for communication in tests and in tracing.
@@ -107,6 +107,7 @@ class Groups:
         if id(process_group) in self.groups:
             self.groups[id(process_group)].leave()
         self.groups[id(process_group)] = group
+        guarded(gloo.note_group, process_group, [device for device, each in group.by_device.items() if each.on_gloo])
 
     def check_device(self, process_group: Any, device: str, caller: FrameType | None) -> None:
         group = self.groups.get(id(process_group))
@@ -189,7 +190,7 @@ class Groups:
             return None
         backend = backends(registry("pg_map")[process_group][0])
         group = self._join(registry("pg_names")[process_group], sorted(ranks, key=ranks.get), backend)
-        self.groups[id(process_group)] = group
+        self.add(process_group, group)
         return group
 
 

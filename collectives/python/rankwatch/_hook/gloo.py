@@ -1,0 +1,40 @@
+"""Has Gloo's backends destroyed without the GIL.
+
+A tensor that passes the hook's kernel gets a Python object, as DDP's buckets otherwise do not. Gloo's thread then needs
+the GIL to free it. But PyTorch may destroy a group, and join that thread, with the GIL held. Only the backend's own
+Python object lets the GIL go first, so that is kept until just after every other owner has gone.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from rankwatch._hook import peek
+from rankwatch._hook.guard import after_method
+
+# By owner. pybind11 clears an object's weak references after it has destroyed the object.
+_backends: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+
+
+def install() -> None:
+    """DDP's reducer owns its group, and its logger owns the reducer."""
+    for kind in (dist.Reducer, dist.Logger):
+        after_method(kind, "__init__", _note_owner)
+
+
+def note_group(process_group: Any, devices: list[str]) -> None:
+    """`devices` are those that Gloo serves in it."""
+    if devices and hasattr(process_group, "_get_backend"):
+        _backends[process_group] = [process_group._get_backend(torch.device(each or "cpu")) for each in devices]
+
+
+def _note_owner(owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    for value in (*args, *kwargs.values()):
+        if type(value).__name__ == "ProcessGroupGloo":  # In PyTorch 1.13, the group is the backend.
+            _backends[owner] = [value]
+        elif peek.is_a(value, (dist.ProcessGroup, dist.Reducer)) and value in _backends:
+            _backends[owner] = _backends[value]
