@@ -1,4 +1,4 @@
-"""Writes what PyTorch and torchrun print when a job fails, for tests and benchmarks."""
+"""Writes what PyTorch, torchrun and Ray Train print when a job fails, for tests and benchmarks."""
 
 from __future__ import annotations
 
@@ -109,3 +109,27 @@ def hung(release: str = "2.13", size: int = 4, absent: int = 2) -> str:
     text = "".join(timeout(rank, release) for rank in range(size) if rank != absent)
     text += dump_signal(absent, 10, 10) if release in ("2.7", "2.13") else ""
     return text + torchrun(size, {(absent + 1) % size: -signal.SIGABRT})
+
+
+def ray_train(size: int, errors: Mapping[tuple[int, ...], str], retried: bool = False) -> str:
+    """`errors` has what each set of ranks failed with. Ray forwards no line that another process has printed."""
+    printed_by: dict[str, str] = {}
+
+    def forwarded(actor: str, text: str) -> str:
+        lines = text.splitlines(True)
+        return "".join(f"({actor}) {line}" for line in lines if printed_by.setdefault(line, actor) == actor)
+
+    controller, snippets = "TrainController pid=9", ""
+    workers = "".join(f"- (ip=10.0.0.{rank}, pid=70) world_rank={rank}, local_rank=0\n" for rank in range(size))
+    text = forwarded(controller, f"Started training worker group of size {size}: \n{workers}")
+    for ranks, error in errors.items():
+        if error.startswith("Traceback"):
+            text += forwarded(f"RayTrainWorker pid=70, ip=10.0.0.{ranks[-1]}", f"Error in training function:\n{error}")
+        cut = "...\n... (Output truncated. See individual worker logs for full details) ...\n"
+        quoted = error if len(error) < 1000 else error[:500] + cut + error[-500:]
+        snippets += f"[Rank {','.join(map(str, ranks))} Error Snippet]:\n{quoted}\n"
+    if not errors:
+        return text
+    text += forwarded(controller, snippets + traceback("ray.exceptions.ActorDiedError: in shutdown", top="shutdown"))
+    failure = traceback("ray.train.WorkerGroupError: Training failed due to worker errors:")
+    return text if retried else text + failure + snippets

@@ -23,6 +23,7 @@ void Attempt::Merge(Attempt other) {
       ours.traceback = std::move(theirs.traceback);
     }
     ours.groups.merge(theirs.groups);
+    if (!ours.failed_like) ours.failed_like = theirs.failed_like;
     if (ours.exit) continue;
     ours.exit = std::move(theirs.exit);
     ours.seen_first = theirs.seen_first;
@@ -33,6 +34,7 @@ void Attempt::Merge(Attempt other) {
     if (unranked.size() < kMaxUnranked) unranked.push_back(std::move(each));
   }
   tasks_killed.merge(other.tasks_killed);
+  if (size == 0) size = other.size;
   under_torchrun |= other.under_torchrun;
   launchers.merge(other.launchers);
   worker_pids.merge(other.worker_pids);

@@ -55,7 +55,8 @@ struct RankLog {
   std::map<std::string, GroupStatus> groups;
   std::optional<Traceback> traceback;
   std::optional<proto::Exit> exit;
-  bool seen_first = false;  // By its launcher, which calls that the root cause.
+  bool seen_first = false;         // By its launcher, which calls that the root cause.
+  std::optional<int> failed_like;  // The rank whose error a launcher quotes for this one too.
   std::string host;
   int pid = 0;
 };
@@ -74,6 +75,7 @@ struct Attempt {
   std::map<int, RankLog> ranks;     // Each that is known to exist.
   std::vector<Traceback> unranked;  // The latest.
   std::map<int, proto::Exit> tasks_killed;
+  int size = 0;  // If a launcher gives it.
 
   // Of torchrun: each one that has seen a failure, the workers that it names, and the global rank
   // of each one's first worker.

@@ -24,8 +24,8 @@ bool IsOwn(const Traceback& traceback) {
 bool Crashed(const RankLog& log, bool timeouts) {
   if (!log.exit || !log.seen_first || log.timeout || log.traceback) return false;
   const int signal = log.exit->signal();
-  return signal != SIGTERM && signal != SIGINT && signal != SIGHUP &&
-         (signal != SIGABRT || !timeouts);
+  const bool may_be_abort = signal == SIGABRT || (signal == 0 && !log.exit->has_status());
+  return signal != SIGTERM && signal != SIGINT && signal != SIGHUP && !(may_be_abort && timeouts);
 }
 
 proto::ShownExit EndOf(const RankLog& log) {
@@ -78,7 +78,7 @@ std::optional<Finding> FirstFailure(const Attempt& attempt) {
   for (const auto& [rank, log] : attempt.ranks) {
     // A traceback with no rank may be that of one which has only a status.
     if (first == nullptr && Crashed(log, timeouts) &&
-        (log.exit->signal() != 0 || attempt.unranked.empty()))
+        (!log.exit->has_status() || attempt.unranked.empty()))
       first = &log;
   }
   if (first == nullptr) return std::nullopt;

@@ -42,8 +42,7 @@ LauncherLines::Says LauncherLines::Take(const Message& message, Attempt& attempt
       kSpawned(R"(process (\d{1,5}) terminated with (?:signal (\w+)|exit code (\d{1,3})))"),
       kTask(
           R"(srun: error: \S+ task (\d{1,5}): (Killed|Out Of Memory|Segmentation fault|Bus error))"),
-      kFromOutside(R"((CANCELLED AT [^*]*[^* ]|Received \S+ death signal))"),
-      kRepeated(R"((?:Watchdog|timed out|enqueued|Error).*\[repeated \d+x across cluster)");
+      kFromOutside(R"((CANCELLED AT [^*]*[^* ]|Received \S+ death signal))");
   const std::string_view text = message.text;
   std::string_view words;
   std::optional<int> status;
@@ -67,8 +66,6 @@ LauncherLines::Says LauncherLines::Take(const Message& message, Attempt& attempt
     if (attempt.ended_by.empty()) attempt.tasks_killed.emplace(rank, ExitOf(-SignalNamed(words)));
   } else if (RE2::PartialMatch(text, kFromOutside, &words)) {
     if (attempt.ended_by.empty()) attempt.ended_by = Quoted(words);
-  } else if (RE2::PartialMatch(text, kRepeated)) {
-    attempt.lines_left_out = true;
   }
   return Says::kMore;
 }

@@ -17,7 +17,7 @@ class LauncherLines {
  public:
   static constexpr std::string_view kTelling =
       R"(local_rank: |closing signal|Root Cause \(|host +: |exitcode +: |will restart worker group|)"
-      R"(terminated with (signal|exit code)|srun: error|CANCELLED AT|death signal|x across cluster)";
+      R"(terminated with (signal|exit code)|srun: error|CANCELLED AT|death signal)";
 
   enum class Says { kMore, kWorkerFailed, kRestart };
 

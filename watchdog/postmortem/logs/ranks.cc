@@ -1,6 +1,7 @@
 #include "watchdog/postmortem/logs/ranks.h"
 
 #include <algorithm>
+#include <map>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -24,6 +25,7 @@ std::optional<int> FirstRank(const Attempt& attempt) {
 }
 
 void AddLaunchersRanks(Attempt& attempt, std::optional<int> first) {
+  for (int rank = 0; rank < attempt.size; ++rank) attempt.ranks[rank];
   if (!attempt.under_torchrun && !attempt.has_timeout()) {
     for (const auto& [task, exit] : attempt.tasks_killed) {
       attempt.ranks[task].exit = exit;
@@ -54,6 +56,20 @@ void AssignByExits(Attempt& attempt) {
   unranked.clear();
 }
 
+void ShareQuotedErrors(Attempt& attempt) {
+  std::map<int, const RankLog*> models;
+  for (const auto& [rank, log] : attempt.ranks) {
+    if (log.failed_like && log.traceback && log.traceback->fate == Traceback::kUncaught)
+      models.emplace(*log.failed_like, &log);
+  }
+  for (auto& [rank, log] : attempt.ranks) {
+    const auto model = models.find(log.failed_like.value_or(-1));
+    if (model == models.end()) continue;
+    log.traceback = model->second->traceback;
+    if (!log.timeout) log.timeout = model->second->timeout;
+  }
+}
+
 }  // namespace
 
 void AssignRanks(Attempt& attempt) {
@@ -69,9 +85,13 @@ void AssignRanks(Attempt& attempt) {
                                                                  : writer.task;
     if (!rank) return false;
     std::optional<Traceback>& kept = attempt.ranks[*rank].traceback;
+    const bool says_more =
+        kept && kept->site.line() == 0 && kept->exception == each.exception && each.site.line() > 0;
+    if (says_more) kept->site = each.site;
     if (!kept || kept->fate == Traceback::kPrinted) kept = each;
     return true;
   });
+  ShareQuotedErrors(attempt);
 
   // One that something caught counts only as the last words of a rank that then failed.
   const auto printed = [](const Traceback& each) { return each.fate == Traceback::kPrinted; };

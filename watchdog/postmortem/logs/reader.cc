@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "watchdog/postmortem/logs/launcher_lines.h"
 #include "watchdog/postmortem/logs/message.h"
+#include "watchdog/postmortem/logs/ray_lines.h"
 #include "watchdog/postmortem/logs/tracebacks.h"
 #include "watchdog/postmortem/logs/watchdog_lines.h"
 
@@ -38,15 +39,18 @@ class Reader {
 
  private:
   void Take(const Message& message) {
-    const LauncherLines::Says says = launcher_.Take(message, part_, ended_ ? *ended_ : part_);
+    const LauncherLines::Says says = ray_.Restarts(message)
+                                         ? LauncherLines::Says::kRestart
+                                         : launcher_.Take(message, part_, ended_ ? *ended_ : part_);
     if (says != LauncherLines::Says::kMore) EndPart();
     if (says == LauncherLines::Says::kRestart) {
       EndPart();
       restarted_ = true;
     }
+    const Message ranked = ray_.Take(message, part_);
     const bool of_watchdog = watchdog_.Take(message, part_);
     if (!of_watchdog || tracebacks_.expects_more())
-      tracebacks_.Take(message, launcher_.named(message.writer), part_);
+      tracebacks_.Take(ranked, launcher_.named(message.writer), part_);
   }
 
   // The part that has ended is kept apart for its launcher's summary, which comes later.
@@ -67,6 +71,7 @@ class Reader {
   WatchdogLines watchdog_;
   Tracebacks tracebacks_;
   LauncherLines launcher_;
+  RayLines ray_;
   Attempt part_;
   std::optional<Attempt> ended_;
   bool restarted_ = false;
@@ -77,7 +82,8 @@ class Reader {
 
 absl::StatusOr<Attempts> ReadLog(Bytes bytes) {
   static const Pattern kTelling(absl::StrCat(WatchdogLines::kTelling, "|", Tracebacks::kTelling,
-                                             "|", LauncherLines::kTelling));
+                                             "|", LauncherLines::kTelling, "|",
+                                             RayLines::kTelling));
   Reader reader;
   absl::Status status = ForEachLine(std::move(bytes), kTelling,
                                     [&](std::string_view line) { return reader.TakeLine(line); });

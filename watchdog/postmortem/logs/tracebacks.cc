@@ -63,6 +63,10 @@ void Tracebacks::Take(const Message& message, std::optional<int> named, Attempt&
   } else if (starts && named && text.starts_with("traceback")) {
     entry().traceback.writer.rank = named;
     entry().traceback.fate = Traceback::kUncaught;
+  } else if (text.starts_with("Error in training function:")) {
+    entry().traceback.fate = Traceback::kUncaught;
+  } else if (text.starts_with("... (Output truncated. See") && open_.contains(key)) {
+    entry().traceback.site.Clear();  // The user's innermost line may be in what Ray cut out.
   }
   if (starts) {
     if (hooked && !entry().harmless) entry().traceback.fate = Traceback::kUncaught;
@@ -124,7 +128,7 @@ bool Tracebacks::TakeFrame(const Message& message, Open& open) {
 
 void Tracebacks::Finish(std::string_view exception, const Open& open, Attempt& attempt) {
   static const Pattern kOfLauncher(
-      R"(^[\w.]*(ChildFailedError|SignalException|ProcessRaisedException|ProcessExitedException|Rendezvous\w+|KeyboardInterrupt)\b|)"
+      R"(^[\w.]*(ChildFailedError|SignalException|ProcessRaisedException|ProcessExitedException|WorkerGroupError|Rendezvous\w+|KeyboardInterrupt)\b|)"
       R"(^subprocess.CalledProcessError.*(torchrun|torch.distributed|deepspeed))"),
       kOfBackend(
           R"(^[\w.]*Dist(Backend|Network|Store)Error|gloo/transport|NCCL (error|communicator was aborted)|)"

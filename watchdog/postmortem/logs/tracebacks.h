@@ -19,7 +19,8 @@ class Tracebacks {
  public:
   static constexpr std::string_view kTelling =
       R"(Traceback \(most recent call last\)|\]: +File "|\]: [\w.]+Error\b|-- Process \d+ terminated with|)"
-      R"(Exception (in thread|ignored)|During handling of the above|The above exception was)";
+      R"(Exception (in thread|ignored)|During handling of the above|The above exception was|)"
+      R"(Error in training function|Output truncated\. See)";
 
   // `named` is the rank that a launcher has just named, whose traceback it may quote.
   void Take(const Message& message, std::optional<int> named, Attempt& attempt);

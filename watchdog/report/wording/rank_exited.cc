@@ -106,6 +106,8 @@ const WordingRegistration kExitWording({
 
 bool OnlyFollowed(const Finding& finding) { return finding.basis() != Finding::FIRST; }
 
+bool HasStatus(const Finding& finding) { return finding.exits(0).exit().has_status(); }
+
 void DescribeExitInLogs(Finding& finding) {
   if (!OnlyFollowed(finding)) return DescribeExit(finding);
   finding.set_summary("the log has only failures that follow from another");
@@ -117,6 +119,11 @@ Rules LoggedExitRules() {
        {OnlyFollowed},
        {"give `analyze` the logs of all the job's machines. If NCCL reports an error of its own,\n"
         "NCCL_DEBUG=WARN prints the reason."},
+       Retry::kUnknown},
+      {"worker_lost",
+       {Not(Raised), KilledBy({0}), Not(HasStatus)},
+       {"the launcher does not know what ended it. Look for the out-of-memory killer in dmesg on\n"
+        "that host, and for a crash at the end of the worker's own log."},
        Retry::kUnknown},
       {"traceback_elsewhere",
        {Not(Raised), KilledBy({0})},
