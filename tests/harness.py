@@ -134,7 +134,11 @@ class Job:
         return self.finish()
 
     def finish(self):
-        status = self.process.wait(LIMIT_SECONDS)
+        try:
+            status = self.process.wait(LIMIT_SECONDS)
+        except subprocess.TimeoutExpired as error:
+            error.add_note(f"Its output ends:\n{self.output()[-4000:]}")
+            raise
         return Result(status, *(log.read_text(errors="replace") for log in self.logs), self.shell.folder / "out")
 
 

@@ -199,9 +199,8 @@ def two_worlds(rank):
     dist.all_reduce(torch.ones(1))
     path = [tempfile.mktemp()]
     dist.broadcast_object_list(path)
-    # PyTorch 2.4 deadlocks if a group is destroyed while one of Gloo's threads still has a tensor to release.
     dist.barrier()
-    dist.destroy_process_group()
+    ranks.destroy_world()
     dist.init_process_group("gloo", init_method=f"file://{path[0]}", rank=1 - rank, world_size=2)
     dist.all_reduce(torch.ones(2))
 

@@ -123,4 +123,6 @@ def transformed():
     return torch.vmap(Lookup())(torch.ones(2, 2)).tolist()
 
 
+backend = dist.group.WORLD._get_backend(torch.device("cpu"))  # As in ranks.destroy_world.
 dist.destroy_process_group()
+del backend

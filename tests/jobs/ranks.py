@@ -23,6 +23,18 @@ def wait_for(name):
         time.sleep(0.01)
 
 
+def destroy_world():
+    """PyTorch 2.4 deadlocks if it destroys a group, with the GIL held, while Gloo's thread still has a tensor to free.
+
+    The backend's own Python object lets the GIL go first, so that is released last.
+    """
+    world = dist.group.WORLD
+    backend = world._get_backend(torch.device("cpu")) if BACKEND == "gloo" and hasattr(world, "_get_backend") else None
+    del world
+    dist.destroy_process_group()
+    del backend
+
+
 def _rank_main(rank, size, folder, body):
     torch.set_num_threads(1)
     torch.manual_seed(rank)
@@ -34,7 +46,7 @@ def _rank_main(rank, size, folder, body):
     dist.init_process_group(BACKEND, init_method=store, rank=rank, world_size=size, **options)
     body(rank)
     dist.barrier()
-    dist.destroy_process_group()
+    destroy_world()
 
 
 def run(body, size=2):
