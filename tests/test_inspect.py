@@ -187,6 +187,7 @@ def test_ranks_whose_variables_do_not_show_in_proc(shell, python, given):
         os.environ.update({name.removeprefix("LATER_"): value for name, value in os.environ.items()})
         start, end = map(int, open("/proc/self/stat").read().split()[49:51])
         ctypes.memset(start, 0, end - start)
+        ctypes.CDLL(None).prctl(1, 9)  # It dies with its parent, since the harness finds processes by a variable.
         sys.argv.pop(0)
         runpy.run_path(sys.argv[0])
     """
