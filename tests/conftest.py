@@ -54,6 +54,17 @@ def gpu_program(program):
     return lambda name: program(name, "-DON_GPU", folder / "libcuda.so.1", f"-Wl,-rpath,{folder}", "-lrankwatch")
 
 
+@pytest.fixture
+def analyze(shell):
+    """Runs `rankwatch analyze` on a log with this content."""
+
+    def run(content):
+        (shell.folder / "job.out").write_bytes(content.encode() if isinstance(content, str) else content)
+        return shell.run("rankwatch", "analyze", "job.out", "--out=out")
+
+    return run
+
+
 def python_named(name, shell):
     """An environment of tools/env, or a release of PyTorch on NCCL, which the shell's jobs then use."""
     on_nccl = {"nccl-2.16": "pypi", "nccl-2.13": "pypi-2.13"}

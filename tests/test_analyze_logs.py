@@ -20,15 +20,6 @@ CHAIN = "[rank1]: During handling of the above exception, another exception occu
 RAISED = traceback("KeyError: 'boxes'", 1) + traceback(LOST, 0, 25) + torchrun(3, {0: 1, 1: 1})
 
 
-@pytest.fixture
-def analyze(shell):
-    def run(content):
-        (shell.folder / "job.out").write_bytes(content.encode() if isinstance(content, str) else content)
-        return shell.run("rankwatch", "analyze", "job.out", "--out=out")
-
-    return run
-
-
 def answer(result):
     assert result.status != 2, result.stderr
     return [(each["kind"], each["cause"], each["culprits"]) for each in result.findings]

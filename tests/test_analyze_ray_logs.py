@@ -48,15 +48,6 @@ CASES = {
 }
 
 
-@pytest.fixture
-def analyze(shell):
-    def run(log):
-        (shell.folder / "job.out").write_text(log)
-        return shell.run("rankwatch", "analyze", "job.out", "--out=out")
-
-    return run
-
-
 def answer(result):
     return [(each["cause"], each["culprits"]) for each in result.findings]
 

@@ -13,7 +13,7 @@ import torch
 import torch.distributed as dist
 
 from rankwatch._hook import _native, groups, operators, peek
-from rankwatch._hook.guard import guarded, never_compiled, not_watched, shielded, stands_for
+from rankwatch._hook.guard import after_method, guarded, never_compiled, not_watched, shielded, stands_for
 
 REDISPATCHES = hasattr(torch._ops.OpOverload, "redispatch")
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
@@ -136,19 +136,13 @@ def _given_group(values: list[Any]) -> Any:
     return next((value for value in values if peek.is_a(value, dist.ProcessGroup)), None)
 
 
-def _note_reducer(values: list[Any]) -> None:
-    _reducers[values[0]] = _given_group(values), {id(parameter) for parameter in _tensors(values)}
+def _note_reducer(reducer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    values = [*args, *kwargs.values()]
+    _reducers[reducer] = _given_group(values), {id(parameter) for parameter in _tensors(values)}
 
 
 def _follow_ddp() -> None:
-    make = dist.Reducer.__init__
-
-    @stands_for(make)
-    def making(*args: Any, **kwargs: Any) -> None:
-        make(*args, **kwargs)
-        guarded(_note_reducer, [*args, *kwargs.values()])
-
-    dist.Reducer.__init__ = making
+    after_method(dist.Reducer, "__init__", _note_reducer)
     for name in set(_REDUCER_METHODS) & vars(dist.Reducer).keys():
         method = _on_group(getattr(dist.Reducer, name), lambda values: _reducers.get(values[0], (None,))[0])
         setattr(dist.Reducer, name, method)
