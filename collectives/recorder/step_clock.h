@@ -30,7 +30,7 @@ class StepClock {
 
   // Moves the times of the step that is ending to the mark of the next.
   void StartStep(journal::Mark& mark) {
-    if (since_ns_ != 0) Charge(mark.time_ns);
+    if (since_ns_ != 0) CountUpTo(mark.time_ns);
     since_ns_ = mark.time_ns;
     const Times before = std::exchange(at_step_, totals_);
     mark.loading_ns = totals_.loading_ns - before.loading_ns;
@@ -41,11 +41,11 @@ class StepClock {
 
  private:
   void Set(bool& flag, bool value) {
-    if (flag != value && since_ns_ != 0) Charge(NowNs());
+    if (flag != value && since_ns_ != 0) CountUpTo(NowNs());
     flag = value;
   }
 
-  void Charge(uint64_t now_ns) {
+  void CountUpTo(uint64_t now_ns) {
     uint64_t& total = for_gpu_     ? totals_.for_gpu_ns
                       : for_peers_ ? totals_.for_peers_ns
                       : loading_   ? totals_.loading_ns

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import signal
 import statistics
 import subprocess
 from pathlib import Path
@@ -25,10 +26,12 @@ def require_all_checked(out: Path) -> None:
 
 
 def _turn(job: subprocess.Popen[bytes], ranks: int) -> float:
-    """Each rank takes one byte, and the first prints a number."""
+    """Each rank takes one byte, and the first prints a number. An agent is kept from working in others' turns."""
     assert job.stdin is not None and job.stdout is not None
+    job.send_signal(signal.SIGCONT)
     job.stdin.write(b"." * ranks)
     line = job.stdout.readline()
+    job.send_signal(signal.SIGSTOP)
     if not line:
         raise RuntimeError(f"{job.args!r} ended early")
     return float(line)
@@ -44,6 +47,7 @@ def take_turns(commands: Sequence[Sequence[str]], ranks: int, turns: int, folder
             log = stack.enter_context((own / "log").open("a"))
             pipe = subprocess.PIPE
             jobs.append(stack.enter_context(subprocess.Popen(command, 0, None, pipe, pipe, log, cwd=own)))
+            stack.callback(jobs[-1].send_signal, signal.SIGCONT)
         rows = [[_turn(job, ranks) for job in jobs] for _ in range(turns // 10 + 1 + turns)]
     for number, command in enumerate(commands):
         if "--out=out" in command:

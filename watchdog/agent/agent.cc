@@ -126,7 +126,9 @@ void Agent::Turn() {
   }
   TakeVerdicts(now);
   MoveGates(now);
-  if (reads) Forward(now);
+  if (!reads) return;
+  Forward(now);
+  TakeVerdicts(now);  // A coordinator in this process has answered already.
 }
 
 // A rank is at its gate, or a finding waits for the other ranks' calls or stacks.

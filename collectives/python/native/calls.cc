@@ -166,7 +166,6 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   const std::span by_peer = signature.by_peer();
   // PyTorch is about to refuse it.
   if (!by_peer.empty() && std::ssize(by_peer) != 2 * place.ranks) return;
-  if (invocation.op.reduce_op >= 0) call.reduction = ReductionOf(invocation);
   SetDimOrder(tensor, place, call);
 
   const Route route(frame);
@@ -182,6 +181,10 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   const bool transfer = recorder::IsTransfer(call.operation), labelled = HasLabel();
   const bool bucket = backward && call.operation == recorder::kAllReduce && !labelled &&
                       !invocation.from_python && IsTrue(Get(training, "uses_ddp"_name));
+  if (invocation.op.reduce_op >= 0) {
+    // DDP has one reduction for all of its buckets, and a boxed one is slow to read.
+    call.reduction = bucket ? uint8_t{recorder::kAnyReduction} : ReductionOf(invocation);
+  }
   const Ref keys = labelled   ? CallHook("take_label"_link, Boolean(transfer))
                    : transfer ? Share("NO_KEYS"_link)
                    : bucket   ? NameBucket(call.data_type)

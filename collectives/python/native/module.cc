@@ -9,6 +9,7 @@
 #include "collectives/python/native/peek.h"
 #include "collectives/python/native/routes.h"
 #include "collectives/python/native/step_scans.h"
+#include "collectives/python/native/sums.h"
 #include "collectives/python/native/values.h"
 #include "collectives/recorder/vocabulary.h"
 
@@ -85,6 +86,31 @@ PyObject* ReadVariables(PyObject*, PyObject* args) {
   return Failed() ? nullptr : found.release();
 }
 
+PyObject* OrDefault(Ref value, PyObject* fallback) {
+  return Failed() ? nullptr : value != nullptr ? value.release() : Share(fallback).release();
+}
+
+PyObject* Attributes(PyObject*, PyObject* value) {
+  Ref attributes = Layout(value).Attributes();
+  return Failed() ? nullptr : attributes != nullptr ? attributes.release() : PyDict_New();
+}
+
+PyObject* Stored(PyObject*, PyObject* args) {
+  PyObject *value, *name, *fallback;
+  if (!PyArg_UnpackTuple(args, "stored", 3, 3, &value, &name, &fallback)) return nullptr;
+  return OrDefault(Layout(value).Stored(name), fallback);
+}
+
+PyObject* Entries(PyObject*, PyObject* value) {
+  return OrDefault(Layout(value).Entries(), Py_None);
+}
+
+PyObject* Sum(PyObject*, PyObject* args) {
+  const auto* first = ToPointer<const void*>(ToUnsigned(Item(args, 0)));
+  const uint64_t count = ToUnsigned(Item(args, 1)), bytes_each = ToUnsigned(Item(args, 2));
+  return Failed() ? nullptr : Unsigned(SumIntegers(first, count, bytes_each)).release();
+}
+
 PyObject* Check(PyObject*, PyObject*) {
   CheckCopies();
   return NoneUnlessFailed();
@@ -105,6 +131,10 @@ PyMethodDef functions[] = {{"link", Link, METH_O},
                            {"wait", Wait, METH_O},
                            {"site_of", SiteOf, METH_O},
                            {"variables", ReadVariables, METH_VARARGS},
+                           {"attributes", Attributes, METH_O},
+                           {"stored", Stored, METH_VARARGS},
+                           {"entries", Entries, METH_O},
+                           {"sum_integers", Sum, METH_VARARGS},
                            {"check_copies", Check, METH_NOARGS},
                            {"search_inputs", Search, METH_VARARGS},
                            {"without_gradient", Unused, METH_O},

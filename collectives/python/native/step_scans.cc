@@ -35,11 +35,9 @@ class Search {
       Py_DECREF(nodes_[i].name);
       Py_DECREF(nodes_[i].value);
     }
-    PyMem_Free(nodes_);
   }
 
   Ref Run(PyObject* inputs) {
-    if (nodes_ == nullptr) return Ref(PyErr_NoMemory());
     for (Py_ssize_t i = 0; i < Size(inputs); ++i) {
       Add(-1, /*attribute=*/true, Item(Item(inputs, i), 0), Item(Item(inputs, i), 1));
     }
@@ -121,6 +119,7 @@ class Search {
   }
 
   bool IsNew(PyObject* value) {
+    if (!std::exchange(has_seen_, true)) std::ranges::fill(seen_, nullptr);
     size_t slot = Fold(0, Address(value)) % std::size(seen_);
     while (seen_[slot] != nullptr && seen_[slot] != value) slot = (slot + 1) % std::size(seen_);
     return std::exchange(seen_[slot], value) == nullptr;
@@ -133,10 +132,12 @@ class Search {
   }
 
   int budget_;
-  Node* nodes_ = static_cast<Node*>(PyMem_Malloc(budget_ * sizeof(Node)));
   int size_ = 0;
   int parts_ = 0;
-  PyObject* seen_[2 * kMaxObjects] = {};
+  bool has_seen_ = false;
+  // Most searches meet a few tensors, so these are left unset until they are needed.
+  Node nodes_[kMaxObjects];
+  PyObject* seen_[2 * kMaxObjects];
 };
 
 }  // namespace

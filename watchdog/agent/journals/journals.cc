@@ -63,14 +63,16 @@ bool Journals::Wait(absl::Duration limit, std::vector<pollfd> others) {
 }
 
 bool Journals::Urgent() {
-  const bool alone = std::ranges::count_if(processes_, &WatchedProcess::is_rank) < 2;
-  for (const auto& process : processes_) urgent_ |= process->LookAhead(precheck_, alone);
+  for (const auto& process : processes_) urgent_ |= process->LookAhead(precheck_);
+  urgent_ |= std::ranges::count_if(processes_, &WatchedProcess::is_rank) < 2 &&
+             precheck_.HasPaused(MonotonicNs());
   return urgent_;
 }
 
 void Journals::Accept() {
   bell_.Drain();
-  while (true) {
+  // An accept that finds nothing makes a socket all the same, which a rank at its gate would await.
+  for (pollfd waiting = {listener_.get(), POLLIN}; poll(&waiting, 1, 0) > 0;) {
     Descriptor connection(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
     if (!connection.valid()) break;
     if (journal::PeerOfSameUser(connection.get()) >= 0)
@@ -116,6 +118,7 @@ std::vector<proto::Event> Journals::Read() {
     NoticeExits();
   }
   Accept();
+  precheck_.NoticeRead();
   std::vector<proto::Event> events = std::exchange(held_, {});
   const size_t due = events.size();
   events.reserve(last_read_size_ + last_read_size_ / 4);

@@ -12,6 +12,7 @@ bool MismatchPrecheck::IsUrgent(const journal::Entry& entry, const Decoder::Memb
   journal::Call call;
   if (entry.type != kCall || entry.payload.size() < sizeof call) return true;
   std::memcpy(&call, entry.payload.data(), sizeof call);
+  last_call_ns_ = call.time_ns;
   const auto member = members.find(call.member);
   if (member == members.end()) return true;
   if (call.discarded != 0 || call.operation == proto::SEND || call.operation == proto::RECV) {
@@ -25,6 +26,11 @@ bool MismatchPrecheck::IsUrgent(const journal::Entry& entry, const Decoder::Memb
   Seen& seen = seen_[own.position % seen_.size()];
   if (seen.position != own.position) seen = own;
   return seen.call != own.call;
+}
+
+bool MismatchPrecheck::HasPaused(uint64_t now_ns) const {
+  constexpr uint64_t kPauseNs = 1'000'000;
+  return last_call_ns_ && now_ns >= *last_call_ns_ + kPauseNs;
 }
 
 }  // namespace rankwatch

@@ -74,12 +74,11 @@ void WatchedProcess::NoticeExit(uint64_t now_ns) {
   if (!exit_->has_status() && exit_->signal() == 0 && status >= 0) exit_->set_status(status);
 }
 
-bool WatchedProcess::LookAhead(MismatchPrecheck& precheck, bool alone) {
+bool WatchedProcess::LookAhead(MismatchPrecheck& precheck) {
   bool urgent = false;
   for (std::optional<journal::Entry> entry;
        unread_ < kMaxEntriesPerRead / 2 && (entry = reader_.Peek()); ++unread_) {
-    // With no other rank here, only the coordinator can tell whether a call differs.
-    urgent |= precheck.IsUrgent(*entry, decoder_.members()) || alone;
+    urgent |= precheck.IsUrgent(*entry, decoder_.members());
   }
   return urgent || unread_ == kMaxEntriesPerRead / 2;
 }

@@ -38,7 +38,7 @@ class WatchedProcess {
   void NoticeExit(uint64_t now_ns);
 
   // Shows the precheck the new entries. Returns whether they should be read now.
-  bool LookAhead(MismatchPrecheck& precheck, bool alone);
+  bool LookAhead(MismatchPrecheck& precheck);
 
   // The next Read appends them, after everything that the process has done by then.
   void AddStacks(proto::Stacks stacks) { stacks_ = std::move(stacks); }

@@ -32,6 +32,18 @@ def site_of(frame: FrameType | None, /) -> int: ...
 def variables(frame: FrameType, in_function: bool, names: Sequence[tuple[str, bool]], /) -> dict[str, Any]:
     """Each name comes with whether it may be a global's."""
 
+def attributes(value: object, /) -> dict[str, Any]:
+    """The value's own dictionary of attributes, which must not be changed."""
+
+def stored(value: object, name: str, default: Any, /) -> Any:
+    """From the value's own dictionary, or from among its submodules."""
+
+def entries(value: object, /) -> dict[Any, Any] | None:
+    """The dictionary of a dictionary, a UserDict or a ModuleDict."""
+
+def sum_integers(address: int, count: int, bytes_each: int, /) -> int:
+    """Of unsigned integers of 1, 2, 4 or 8 bytes in the host's memory. The sum wraps around as they do."""
+
 def check_copies() -> None:
     """Looks for NaN in the values that have arrived from a GPU."""
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from rankwatch._hook import modules
+from rankwatch._hook import _native, modules
 
 RING_PLACES = 8192
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -26,9 +26,9 @@ class Digest:
 
     __slots__ = ("mask", "value")
 
-    def __init__(self, element_bytes: int) -> None:
+    def __init__(self, element_bytes: int, value: int | None = None) -> None:
         self.mask = (1 << 8 * element_bytes) - 1
-        self.value: int | None = None
+        self.value = value and value & self.mask
 
 
 class _Ring:
@@ -87,19 +87,33 @@ def readable(tensor: Any) -> bool:
     return bool(tensor.numel() and storage.size())
 
 
-def make(tensor: Any) -> Digest | None:
-    """Of a `readable` tensor that needs no gradient. None if too many are still on their way."""
-    if tensor.element_size() not in _INTEGERS:
+def make(tensor: Any, start: int = 0, end: int | None = None, dimension: int = 0) -> Digest | None:
+    """Of a `readable` tensor, or of some of its rows: those of the first dimension that has more than one, or of the first.
+
+    None if there are no such rows, or if too many digests are still on their way.
+    """
+    total = tensor.shape[dimension] if tensor.dim() else 1
+    rows = range(total)[start:end]
+    if not rows:
+        return None
+    bytes_each = min(tensor.element_size(), 8)
+    if tensor.is_cpu and tensor.is_contiguous() and (address := tensor.data_ptr()):
+        row_bytes = tensor.numel() * tensor.element_size() // total
+        first, count = address + rows.start * row_bytes, len(rows) * row_bytes // bytes_each
+        return Digest(bytes_each, _native.sum_integers(first, count, bytes_each))
+
+    tensor = tensor.detach()
+    if len(rows) < total:
+        tensor = tensor.narrow(dimension, rows.start, len(rows))
+    if tensor.element_size() > bytes_each:
         tensor = torch.view_as_real(tensor)
-    integers = tensor.view(_INTEGERS[tensor.element_size()])
-    if integers.is_cuda:
-        device = integers.device
-        if device not in _rings:
-            _rings[device] = _Ring(device)
-        return _rings[device].add(integers)
-    digest = Digest(integers.element_size())
-    digest.value = integers.sum(dtype=integers.dtype).item() & digest.mask
-    return digest
+    integers = tensor.view(_INTEGERS[bytes_each])
+    if not integers.is_cuda:
+        return Digest(bytes_each, integers.sum(dtype=integers.dtype).item())
+    device = integers.device
+    if device not in _rings:
+        _rings[device] = _Ring(device)
+    return _rings[device].add(integers)
 
 
 def send() -> None:

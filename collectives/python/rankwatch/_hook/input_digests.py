@@ -14,7 +14,7 @@ from rankwatch._hook.recorder import PartKind
 
 MAX_INPUTS = 3
 MAX_OBJECTS = 32
-MAX_ELEMENTS = 1 << 16  # Of each half, unless one sample has more.
+MAX_ELEMENTS = 1 << 14  # Of each half, unless one sample has more.
 MAX_SHAPES = 1024
 
 # Ranks may share these on purpose, even where they change.
@@ -38,8 +38,7 @@ class InputDigests:
         shape = tuple(tensor.shape)
         dimension, size = next((i, size) for i, size in enumerate(shape) if size > 1)
         half = min(size // 2, max(MAX_ELEMENTS * size // tensor.numel(), 1))
-        tensor = tensor.detach()
-        first, last = (digests.make(tensor.narrow(dimension, start, half)) for start in (0, size - half))
+        first, last = digests.make(tensor, 0, half, dimension), digests.make(tensor, size - half, size, dimension)
         if first is None or last is None:
             return None
 

@@ -98,6 +98,6 @@ def named(module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[tu
             function = vars(function)["__wrapped__"]
         if type(function) is FunctionType:
             names = function.__code__.co_varnames[1 : function.__code__.co_argcount]
-        inner = peek.attribute(module, "module")
-        module = peek.attribute(module, "_orig_mod") if inner is peek.MISSING else inner
+        inner = peek.stored(module, "module")
+        module = peek.stored(module, "_orig_mod") if inner is peek.MISSING else inner
     return [*((names[i] if i < len(names) else f"args[{i}]", value) for i, value in enumerate(args)), *kwargs.items()]

@@ -32,10 +32,6 @@ def _class_attribute(kind: type, name: str) -> Any:
     return MISSING
 
 
-def _stores_attributes(kind: type) -> bool:
-    return type(_class_attribute(kind, "__dict__")) in (GetSetDescriptorType, MemberDescriptorType)
-
-
 def _entries_attribute(kind: type) -> str:
     names = {base.__name__ for base in kind.__mro__}
     return "_modules" if "ModuleDict" in names else "data" if "UserDict" in names else ""
@@ -63,27 +59,26 @@ def layout_of(kind: type) -> Layout:
     return Layout(
         weakref.ref(kind),
         "opaque" if issubclass(kind, _OPAQUE) else form,
-        _stores_attributes(kind),
+        type(_class_attribute(kind, "__dict__")) in (GetSetDescriptorType, MemberDescriptorType),
         _entries_attribute(kind),
         names("_fields"),
         slots,
     )
 
 
-def attributes(value: object) -> dict[str, Any]:
-    """The value's own dictionary of attributes, which must not be changed."""
-    kind = type(value)
-    found = _class_attribute(kind, "__dict__").__get__(value) if _stores_attributes(kind) else None
-    return found if type(found) is dict else {}
+attributes = _native.attributes
+
+
+def stored(value: object, name: str) -> Any:
+    """An attribute in the value's own dictionary, or a submodule; or MISSING."""
+    return _native.stored(value, name, MISSING)
 
 
 def attribute(value: object, name: str) -> Any:
-    """An attribute that is stored, not computed; or MISSING."""
-    own = attributes(value)
-    tables: tuple[Any, ...] = (own, own.get("_modules"))
-    for table in tables:
-        if is_a(table, dict) and dict.__contains__(table, name):
-            return dict.__getitem__(table, name)
+    """An attribute that is stored, in the value or in its class, and not computed; or MISSING."""
+    own = _native.stored(value, name, MISSING)
+    if own is not MISSING:
+        return own
     shared = _class_attribute(type(value), name)
     if type(shared) is MemberDescriptorType:
         try:
@@ -95,11 +90,10 @@ def attribute(value: object, name: str) -> Any:
 
 def items(value: Any) -> Iterable[tuple[Any, Any]] | None:
     """Of a dictionary, a UserDict or a ModuleDict, in its order; or None."""
-    if not is_a(value, dict):
-        value = attributes(value).get(_entries_attribute(type(value)))
-    if type(value) is OrderedDict and all(type(key) is str for key in dict.keys(value)):
-        return value.items()
-    return dict.items(value) if is_a(value, dict) else None
+    entries = _native.entries(value)
+    if type(entries) is OrderedDict and all(type(key) is str for key in dict.keys(entries)):
+        return entries.items()
+    return None if entries is None else dict.items(entries)
 
 
 def elements(tensor: Any) -> list[Any]:

@@ -217,7 +217,7 @@ def _parameters(model: Model) -> Iterator[Any]:
 
 def _as_ddp(module: Any) -> Any | None:
     if not peek.is_a(module, DistributedDataParallel):
-        module = peek.attribute(module, "_orig_mod")
+        module = peek.stored(module, "_orig_mod")
     wrapped = peek.is_a(module, DistributedDataParallel) and peek.attribute(module, "reducer") is not peek.MISSING
     return module if wrapped else None
 

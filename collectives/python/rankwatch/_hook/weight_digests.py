@@ -44,12 +44,7 @@ class Piece:
     def digest(self, whole: Any) -> digests.Digest | None:
         """Of these rows of the parameter, or of a tensor of its shape."""
         tensor = _local(whole)
-        if tensor is None:
-            return None
-        tensor = tensor.detach()
-        if (self.start or self.end is not None) and tensor.dim():
-            tensor = tensor[self.start : self.end]
-        return digests.make(tensor) if tensor.numel() else None
+        return None if tensor is None else digests.make(tensor, self.start, self.end)
 
     def if_steady(self, value: int) -> int:
         """A frozen parameter that keeps changing is a rank's own statistic, like a buffer."""
