@@ -18,6 +18,12 @@ START, *FRAMES, END = KEY.splitlines(True)
 OUTER = '  File "/job/main.py", line 7, in train\n    step()\n'
 DEEP = START + OUTER + "".join(FRAMES[2:] * 5 + FRAMES + FRAMES[2:] * 5) + END
 CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+IN_LOADER = raised("KeyError: Caught KeyError in DataLoader worker process 0.", 12) + "Original " + KEY
+
+
+def without_workers(log):
+    return "".join(line for line in log.splitlines(True) if "RayTrainWorker" not in line)
+
 
 CASES = {
     "one rank": (ray_train(3, {(1,): KEY}), "exception", [1]),
@@ -31,10 +37,9 @@ CASES = {
         "out_of_memory",
         [1],
     ),
-    "no workers' lines": (
-        "".join(line for line in ray_train(3, {(1,): KEY}).splitlines(True) if "RayTrainWorker" not in line),
-        *("exception", [1]),
-    ),
+    "no workers' lines": (without_workers(ray_train(3, {(1,): KEY})), "exception", [1]),
+    "in a loader": (ray_train(3, {(1,): IN_LOADER}), "exception", [1]),
+    "in a loader, with no workers' lines": (without_workers(ray_train(3, {(1,): IN_LOADER})), "exception", [1]),
     "died": (ray_train(3, {(0,): LOST, (1,): DIED, (2,): LOST.replace("closed", "reset")}), "worker_lost", [1]),
     "killed by Ray": (
         ray_train(2, {(1,): UNHEALTHY + "1 worker(s) were killed due to the node running low on memory.\n"}),

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/strings/match.h"
+#include "watchdog/postmortem/logs/tracebacks.h"
 #include "watchdog/wire/limits.h"
 
 namespace rankwatch::logs {
@@ -55,17 +56,16 @@ void RayLines::StartSnippet(const Message& message, std::string_view ranks, Atte
 
 // Nothing marks a snippet's end, but a traceback that is not part of its chain is another's.
 void RayLines::TakeInSnippet(Message& message, Attempt& attempt) {
-  static const Pattern kChain(R"(^(During handling of the above|The above exception was))"),
-      kDied(R"(The actor (?:died|is dead)|(running low on memory))");
+  static const Pattern kDied(R"(The actor (?:died|is dead)|(running low on memory))");
   std::string_view of_memory;
   snippet_.of_lost_workers |= absl::StrContains(message.text, "worker health check failed");
-  if (message.text.ends_with("Traceback (most recent call last):") &&
+  snippet_.traceback_is_due |= Tracebacks::Chains(message.text);
+  if (Tracebacks::Starts(message.text) &&
       (!std::exchange(snippet_.traceback_is_due, false) || snippet_.of_lost_workers)) {
     snippet_ = {};
   } else if (!snippet_.of_lost_workers) {
     // Only the driver's copy is whole. The controller's lacks each line that a worker has printed.
     if (absl::StrContains(snippet_.labels, "TrainController")) return;
-    snippet_.traceback_is_due |= RE2::PartialMatch(message.text, kChain);
     message.writer.rank = snippet_.ranks.front();
     ++message.indent;  // As PyTorch's excepthook prints what nothing caught.
   } else if (RE2::PartialMatch(message.text, kDied, &of_memory)) {

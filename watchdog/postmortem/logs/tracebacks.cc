@@ -29,10 +29,17 @@ void Keep(Traceback traceback, bool chained, std::optional<Traceback>& kept) {
 
 }  // namespace
 
+bool Tracebacks::Starts(std::string_view line) {
+  return line.ends_with("Traceback (most recent call last):");
+}
+
+bool Tracebacks::Chains(std::string_view line) {
+  return line.starts_with("During handling of the above exception") ||
+         line.starts_with("The above exception was") || line.starts_with("Original Traceback");
+}
+
 void Tracebacks::Take(const Message& message, std::optional<int> named, Attempt& attempt) {
   static const Pattern kAside(R"(Exception in thread |Exception ignored|--- Logging error)"),
-      kChain(
-          R"(^(During handling of the above exception|The above exception was|Original Traceback))"),
       kSpawned(R"(-- Process (\d{1,5}) terminated with the following error)"),
       kError(
           R"((?:\w+\.)*[A-Z]\w*(?:Error|Exception|Interrupt|Exit|Iteration)(?::.*)?|Exception(?::.*)?)"),
@@ -49,11 +56,11 @@ void Tracebacks::Take(const Message& message, std::optional<int> named, Attempt&
     return open;
   };
   const std::string_view text = message.text;
-  const bool starts = text.ends_with("Traceback (most recent call last):");
+  const bool starts = Starts(text);
   // PyTorch's excepthook puts a space after its label.
   const bool hooked = message.writer.rank && message.indent > 0;
   int spawned = 0;
-  if (RE2::PartialMatch(text, kChain)) {
+  if (Chains(text)) {
     entry().chained = true;
   } else if (RE2::PartialMatch(text, kAside)) {
     entry().harmless = true;

@@ -22,6 +22,10 @@ class Tracebacks {
       R"(Exception (in thread|ignored)|During handling of the above|The above exception was|)"
       R"(Error in training function|Output truncated\. See)";
 
+  static bool Starts(std::string_view line);
+  // Whether the line says that the next traceback, which it may start, belongs with the last.
+  static bool Chains(std::string_view line);
+
   // `named` is the rank that a launcher has just named, whose traceback it may quote.
   void Take(const Message& message, std::optional<int> named, Attempt& attempt);
 
