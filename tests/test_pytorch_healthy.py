@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.harness import PREFIX, ROOT
+from tests.harness import PREFIX, ROOT, wait_until
 from tools.dev.environments import pypi_environment
 
 JOB = ROOT / "tests/jobs/healthy.py"
@@ -49,6 +49,12 @@ def test_correct_job_raises_no_alarm(shell, dispatcher_python, job, at_least):
 
 def test_gloo_group_is_freed_while_its_thread_needs_the_gil(shell, any_python):
     assert shell.watch(any_python, JOB, "group_freed_while_gloo_needs_the_gil", JOB_BACKEND="gloo").healthy() >= 9
+
+
+def test_gloo_model_from_before_init_is_freed_while_its_thread_needs_the_gil(shell, dispatcher_python):
+    result = shell.run(dispatcher_python, JOB, "model_from_before_init_freed", JOB_BACKEND="gloo", PYTHONPATH=PACKAGE)
+    wait_until(lambda: not shell.processes(), "the agents to end")
+    assert result.healthy() >= 3
 
 
 @pytest.mark.parametrize(

@@ -266,12 +266,17 @@ def zero_loss(rank):
     assert model.module.head.weight.grad == 3
 
 
-def group_freed_while_gloo_needs_the_gil(rank):
+def model_from_before_init_freed(rank):
+    group_freed_while_gloo_needs_the_gil(rank, ["model"])
+
+
+def group_freed_while_gloo_needs_the_gil(rank, last_owners=("group", "model")):
     """A callback stands in for the freeing of a bucket, which a test cannot delay."""
-    for last_owner in ("group", "model"):
+    for last_owner in last_owners:
         owner = group = dist.new_group()
         if last_owner == "model":
             owner = DistributedDataParallel(nn.Linear(1, 1), process_group=group)
+            rankwatch.init(job="late", out="out")
             owner(torch.ones(1)).backward()
         called, go = threading.Event(), threading.Event()
         if rank == 1:

@@ -15,6 +15,7 @@ from rankwatch._hook import (
     _native,
     calls,
     gate,
+    gloo,
     groups,
     inputs,
     module_calls,
@@ -195,7 +196,9 @@ class Steps:
                 self.used.pop(id(self.models.pop(next(iter(self.models))).module()), None)
             trainer_flags.watch()
             inner = modules.walk(module)
-            calls.training.uses_ddp |= any(peek.is_a(each, DistributedDataParallel) for _, each in inner)
+            for _, each in inner:
+                if peek.is_a(each, DistributedDataParallel):
+                    _note_ddp(each)
             owners = [(name, weakref.ref(each)) for name, each in inner if each._parameters]
             model = self.models[id(module)] = Model(weakref.ref(module), owners)
             if owners:
@@ -213,6 +216,13 @@ def _parameters(model: Model) -> Iterator[Any]:
         for _, parameter in modules.own_tensors(owner()):
             if parameter.requires_grad and parameter.is_leaf:
                 yield parameter
+
+
+def _note_ddp(ddp: Any) -> None:
+    calls.training.uses_ddp = True
+    group = peek.stored(ddp, "process_group")
+    if group is not peek.MISSING and groups.current.find(group) is not None:
+        gloo.note_ddp(ddp)
 
 
 def _as_ddp(module: Any) -> Any | None:
