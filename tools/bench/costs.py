@@ -14,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 STEP_US = 50_000
 TENSOR_PARALLEL_STEP_US = 200_000
 TRIAL_BATCH = 512
-# Whether glibc gives a step's tensors back to the system depends on the heap's layout, and moves a step by several percent.
+# Otherwise the heap's layout decides whether glibc gives a step's tensors back, which moves a step by several percent.
 KEPT_MEMORY = [f"MALLOC_TRIM_THRESHOLD_={4 << 30}", f"MALLOC_MMAP_THRESHOLD_={32 << 20}"]
 PLAIN = ["env", "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1", "TORCH_FR_BUFFER_SIZE=0", *KEPT_MEMORY]
 

@@ -72,6 +72,7 @@ BENCHMARKS: dict[str, Callable[[Path], None]] = {
     "step": bench_overhead.step,
     "repair": bench_overhead.repair,
     "large-steps": bench_overhead.large_steps,
+    "gpu-step": bench_overhead.gpu_step,
     "run-ahead": bench_overhead.run_ahead,
     "trainer": trainer,
     "pytorch": bench_overhead.beside_pytorch,

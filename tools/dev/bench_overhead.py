@@ -48,8 +48,21 @@ def large_steps(folder: Path) -> None:
         _show(f"microseconds per step: {kind}, ranks: {ranks}", figures)
 
 
+def _gpu_job(loop: str, ranks: int) -> list[str]:
+    return [str(simulated_gpu.python()), str(ROOT / "tools/bench/gpu_job.py"), loop, f"--ranks={ranks}"]
+
+
+def gpu_step(folder: Path) -> None:
+    for ranks in (1, 2):
+        job = _gpu_job("logged", ranks)
+        ways = {"alone": job, "default flags": [*watch(), *job], "--check=async": [*watch("--check=async"), *job]}
+        _show(
+            f"microseconds per DDP step on the simulated GPU, ranks: {ranks}", compare(ways, ranks, ROUNDS, 8, folder)
+        )
+
+
 def run_ahead(folder: Path) -> None:
-    job = [str(simulated_gpu.python()), str(ROOT / "tools/bench/run_ahead_job.py")]
+    job = _gpu_job("run-ahead", 2)
     ways = {
         "alone": job,
         "default flags": [*watch(), *job],
