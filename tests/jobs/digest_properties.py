@@ -62,11 +62,21 @@ def slices_cover_a_model_of_any_size(chance):
         assert len(slices.slices) <= 100
 
 
-def order_in_memory_does_not_count():
-    tensor = torch.rand(5, 7)
-    made = [digests.make(each) for each in (tensor, tensor.t().contiguous().t())]
-    arrive()
-    assert made[0].value == made[1].value is not None
+def digest_is_the_sum_of_the_rows_in_any_order_in_memory(chance):
+    for kind in TYPES:
+        size = torch.empty(0, dtype=kind).element_size()
+        rows, columns, word = chance.randint(2, 40), chance.randint(2, 40), min(size, 8)
+        values = [[[chance.randrange(256) for _ in range(size)] for _ in range(columns)] for _ in range(rows)]
+        memory = torch.tensor(values, dtype=torch.uint8)
+        layouts = [each.view(kind)[..., 0] for each in (memory, memory.transpose(0, 1).contiguous().transpose(0, 1))]
+        start = chance.randrange(rows)
+        end = chance.randint(start + 1, rows + 2)
+        made = [digests.make(each, start, end) for each in layouts]
+        made += [digests.make(each[None], start, end, dimension=1) for each in layouts]
+        arrive()
+        elements = (element for row in values[start:end] for element in row)
+        total = sum(byte << 8 * (i % word) for element in elements for i, byte in enumerate(element))
+        assert [each.value for each in made] == [total % 256**word] * 4, kind
 
 
 def only_a_certain_read_is_an_early_use():
@@ -94,7 +104,7 @@ def check(rank):
     chance = random.Random(1)
     any_flipped_bit_changes_a_slice(chance)
     slices_cover_a_model_of_any_size(chance)
-    order_in_memory_does_not_count()
+    digest_is_the_sum_of_the_rows_in_any_order_in_memory(chance)
     only_a_certain_read_is_an_early_use()
 
 

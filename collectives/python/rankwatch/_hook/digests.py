@@ -88,7 +88,7 @@ def readable(tensor: Any) -> bool:
 
 
 def make(tensor: Any, start: int = 0, end: int | None = None, dimension: int = 0) -> Digest | None:
-    """Of a `readable` tensor, or of some of its rows: those of the first dimension that has more than one, or of the first.
+    """Of a `readable` tensor, or of some rows of it along `dimension`, before which each size must be one.
 
     None if there are no such rows, or if too many digests are still on their way.
     """

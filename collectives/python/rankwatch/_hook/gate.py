@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import os
 import threading
@@ -11,7 +12,7 @@ from typing import Any, Callable, Collection
 
 import torch
 
-from rankwatch._hook import calls, groups, peek, recorder, stacks
+from rankwatch._hook import calls, cuda, groups, peek, recorder, stacks
 from rankwatch._hook.guard import guarded, stands_for
 
 # For each optimizer: what shows that its parameters have not changed, and their devices.
@@ -51,8 +52,8 @@ def devices_of(optimizer: Any) -> set[Any]:
 def _hold_streams(gpus: Collection[int], update: bool) -> None:
     for gpu in gpus:
         # The default stream is that of the current device.
-        with torch.cuda.device(gpu):
-            recorder.hold_stream(torch.cuda.current_stream().cuda_stream, update)
+        with contextlib.nullcontext() if gpu == cuda.current_gpu() else torch.cuda.device(gpu):
+            recorder.hold_stream(cuda.current_stream(gpu), update)
 
 
 def after_held_streams(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from typing import Any, Callable, TypeVar
 
 import torch
 
-from rankwatch._hook import recorder
+from rankwatch._hook import cuda, recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -53,7 +53,7 @@ def in_backward() -> bool:
 
 def capturing() -> bool:
     """Whether a CUDA graph is being captured."""
-    return bool(torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    return bool(torch.cuda.is_initialized() and cuda.is_capturing())
 
 
 def observed() -> bool:

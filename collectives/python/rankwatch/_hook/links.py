@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections import OrderedDict
 
-import torch
 from torch import Tensor, strided
 from torch._C import DisableTorchFunction
 
 from rankwatch._hook import calls, operators
 from rankwatch._hook import steps as _steps
 from rankwatch._hook.calls import abandon, find_place, hold, note_handling, plan_transfer, take_label, training
+from rankwatch._hook.cuda import current_gpu, current_stream, is_capturing
 from rankwatch._hook.guard import capturing, forgive, graph_task, shielded
 from rankwatch._hook.inputs import names_samples
 from rankwatch._hook.key_repair import after_reduction, before_reduction, leave_loops, unfinished_loops
@@ -38,8 +38,3 @@ steps = _steps.current
 after_wait = steps.after_wait
 name_bucket, sent_bucket = calls.name_bucket, calls.training.sent_bucket
 numel = Tensor.numel
-
-# These skip the Python of their public forms. A build without CUDA has none of them.
-is_capturing = getattr(torch._C, "_cuda_isCurrentStreamCapturing", torch.cuda.is_current_stream_capturing)
-current_gpu = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
