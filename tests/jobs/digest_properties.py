@@ -79,6 +79,13 @@ def digest_is_the_sum_of_the_rows_in_any_order_in_memory(chance):
         assert [each.value for each in made] == [total % 256**word] * 4, kind
 
 
+def freed_memory_is_not_read():
+    for kept in (0, 4, 399, 400):
+        tensor = torch.zeros(100)[50:]
+        tensor.untyped_storage().resize_(kept)
+        assert digests.readable(tensor) == (kept == 400)
+
+
 def only_a_certain_read_is_an_early_use():
     early = ["total /= 2", "log(total.item())", "print(f'{total}')", "n = 2; mean = total / n", "if total > 0: pass"]
     late = [
@@ -105,6 +112,7 @@ def check(rank):
     any_flipped_bit_changes_a_slice(chance)
     slices_cover_a_model_of_any_size(chance)
     digest_is_the_sum_of_the_rows_in_any_order_in_memory(chance)
+    freed_memory_is_not_read()
     only_a_certain_read_is_an_early_use()
 
 

@@ -15,7 +15,7 @@ from tools.dev.bench_runs import PREFIX, megabytes, run, watch
 from tools.dev.environments import ROOT, environment
 
 ROUNDS = 5
-STEP_ROUNDS = 3
+STEP_ROUNDS = 9  # Each process has a speed of its own, by about 1%.
 
 
 def _costs(folder: Path, turns: int, rounds: int = ROUNDS) -> Costs:
@@ -35,7 +35,7 @@ def hook(folder: Path) -> None:
 
 def step(folder: Path) -> None:
     for ranks in (1, 2):
-        _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 40, STEP_ROUNDS).ddp_step_us(ranks))
+        _show(f"microseconds per DDP step, ranks: {ranks}", _costs(folder, 19, STEP_ROUNDS).ddp_step_us(ranks))
 
 
 def repair(folder: Path) -> None:
@@ -43,7 +43,7 @@ def repair(folder: Path) -> None:
 
 
 def large_steps(folder: Path) -> None:
-    for kind, ranks, turns in (("ddp", 1, 30), ("tensor", 1, 15), ("fsdp", 2, 9)):
+    for kind, ranks, turns in (("ddp", 1, 15), ("tensor", 1, 9), ("fsdp", 2, 4)):
         figures = _costs(folder, turns, STEP_ROUNDS).large_step_us(ranks, kind)
         _show(f"microseconds per step: {kind}, ranks: {ranks}", figures)
 

@@ -84,7 +84,8 @@ def readable(tensor: Any) -> bool:
     if not modules.is_plain(tensor) or not (tensor.is_cuda or tensor.is_cpu) or tensor.is_conj() or tensor.is_neg():
         return False
     storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
-    return bool(tensor.numel() and storage.size())
+    spanned = tensor.storage_offset() + (tensor.numel() if tensor.is_contiguous() else 1)
+    return bool(tensor.numel() and storage.nbytes() >= spanned * tensor.element_size())
 
 
 def make(tensor: Any, start: int = 0, end: int | None = None, dimension: int = 0) -> Digest | None:
