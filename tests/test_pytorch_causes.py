@@ -105,6 +105,10 @@ def test_keys_that_may_differ_are_only_a_warning(shell, python):
     assert shell.watch(python, ARGUMENTS, "keys_may_differ").warning("KEY_MISMATCH", [1])["cause"] == "keys_may_differ"
 
 
+def test_reduction_in_ddps_backward_pass_is_compared(shell, each_backend):
+    shell.watch(each_backend, ARGUMENTS, "reduction_differs_in_backward").error("REDUCE_OP_MISMATCH", [0, 1])
+
+
 def test_bucket_sent_inside_a_checkpoint_has_the_line_of_the_backward_pass(shell, each_backend):
     result = shell.watch(each_backend, PATHS, "unused_parameters_with_checkpoints")
     finding = result.error("OP_MISMATCH", [1])

@@ -70,6 +70,16 @@ def reduction_differs(rank, fixed):
 
 
 @job
+def reduction_differs_in_backward(rank, fixed):
+    import torch.distributed._functional_collectives as functional
+
+    reduction = "max" if rank == 1 and not fixed else "sum"
+    model, train = trainer()
+    model.module.bias.register_hook(lambda gradient: functional.all_reduce(gradient, reduction, dist.group.WORLD) + 0)
+    train()
+
+
+@job
 def root_differs(rank, fixed):
     dist.broadcast(torch.ones(1), src=0 if fixed else rank, async_op=True).wait()  # here
 

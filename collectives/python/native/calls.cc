@@ -182,8 +182,9 @@ void Record(const Invocation& invocation, Recorded& recorded) {
   const bool bucket = backward && call.operation == recorder::kAllReduce && !labelled &&
                       !invocation.from_python && IsTrue(Get(training, "uses_ddp"_name));
   if (invocation.op.reduce_op >= 0) {
-    // DDP has one reduction for all of its buckets, and a boxed one is slow to read.
-    call.reduction = bucket ? uint8_t{recorder::kAnyReduction} : ReductionOf(invocation);
+    // DDP's reducer gives the job no choice of a reduction, and a boxed one is slow to read.
+    const bool fixed = bucket && route.by_autograd();
+    call.reduction = fixed ? uint8_t{recorder::kAnyReduction} : ReductionOf(invocation);
   }
   const Ref keys = labelled   ? CallHook("take_label"_link, Boolean(transfer))
                    : transfer ? Share("NO_KEYS"_link)

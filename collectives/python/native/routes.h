@@ -17,6 +17,7 @@ class Route {
   uint64_t site() const { return ToUnsigned(Item(plan_, 1)); }
   bool mentions_gradients() const { return IsTrue(Item(plan_, 3)); }
   PyObject* async_call() const { return Item(plan_, 6); }  // An unawaited.AsyncCall, or None.
+  bool by_autograd() const { return IsTrue(Item(plan_, 7)); }
 
   // For a call in a backward pass, which was started at `of_pass`.
   uint64_t SiteInBackward(uint64_t of_pass) const;

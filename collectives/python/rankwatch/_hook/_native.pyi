@@ -4,7 +4,7 @@ from types import FrameType, ModuleType
 from typing import Any, Callable, Sequence
 
 def link(links: ModuleType, /) -> None:
-    """Gives it the module `links`, which all but `numbers` and `variables` need."""
+    """Gives it the module `links`, which all but `numbers`, `variables` and `sum_integers` need."""
 
 def forget() -> None:
     """Drops all that refers to the process's journal."""

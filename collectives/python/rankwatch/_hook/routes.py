@@ -29,6 +29,7 @@ class Plan(NamedTuple):
     scopes: list[Any] | None  # For each frame that has variables to read: its depth, its kind and its lookups.
     read_keys: Callable[[Sequence[FrameType], bool], DefinedKeys]
     async_call: unawaited.AsyncCall | None
+    by_autograd: bool  # No Python stands between autograd's engine and the call.
     spots: Sequence[Spot]  # Held, so that the addresses of their code stay their own.
 
 
@@ -57,7 +58,10 @@ def plan_route(frames: Sequence[FrameType]) -> Plan:
     lacks_callers = not frames or (frames[-1].f_back is None and not sites.started_backward(spots))
     scopes = None if reader.lookups is None else _scopes(reader.lookups, spots)
     site = sites.of_call(spots)
-    return Plan(next(_numbers), site, lacks_callers, mentions_gradients, scopes, read_keys, async_call, spots)
+    by_autograd = not spots or spots[0].short_path.startswith("torch/autograd/")
+    return Plan(
+        next(_numbers), site, lacks_callers, mentions_gradients, scopes, read_keys, async_call, by_autograd, spots
+    )
 
 
 def _choose_reader(spots: Sequence[Spot]) -> Reader | None:
