@@ -3,6 +3,7 @@
 import gc
 import glob
 import hashlib
+import io
 import os
 import signal
 import time
@@ -114,6 +115,8 @@ def runs_ahead(rank):
         if step == 3:
             torch.cuda._sleep(2 * 10**9)  # So the GPU has yet to make two good updates when the job is stopped.
         if step == 5:
+            # This waits until their gates have opened. The mismatch would close one that had not.
+            torch.save(0, io.BytesIO())
             fail(rank)
         dist.all_reduce(torch.empty(1))
         optimizer.step()
