@@ -129,6 +129,7 @@ void Agent::Turn() {
   if (!reads) return;
   Forward(now);
   TakeVerdicts(now);  // A coordinator in this process has answered already.
+  MoveGates(now);
 }
 
 // A rank is at its gate, or a finding waits for the other ranks' calls or stacks.
