@@ -32,11 +32,11 @@ def note_group(process_group: Any, devices: list[str]) -> None:
         _backends[process_group] = [process_group._get_backend(torch.device(each or "cpu")) for each in devices]
 
 
-def note_ddp(ddp: Any) -> None:
+def note_ddp(ddp: Any, process_group: Any) -> None:
     """It may have been made before the hook was installed."""
     for owner in (peek.stored(ddp, "reducer"), peek.stored(ddp, "logger")):
         if peek.is_a(owner, (dist.Reducer, dist.Logger)):
-            _note_owner(owner, (peek.stored(ddp, "process_group"),), {})
+            _note_owner(owner, (process_group,), {})
 
 
 def _note_owner(owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

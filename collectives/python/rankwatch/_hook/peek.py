@@ -76,7 +76,7 @@ def stored(value: object, name: str) -> Any:
 
 def attribute(value: object, name: str) -> Any:
     """An attribute that is stored, in the value or in its class, and not computed; or MISSING."""
-    own = _native.stored(value, name, MISSING)
+    own = stored(value, name)
     if own is not MISSING:
         return own
     shared = _class_attribute(type(value), name)

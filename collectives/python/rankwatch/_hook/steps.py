@@ -222,7 +222,7 @@ def _note_ddp(ddp: Any) -> None:
     calls.training.uses_ddp = True
     group = peek.stored(ddp, "process_group")
     if group is not peek.MISSING and groups.current.find(group) is not None:
-        gloo.note_ddp(ddp)
+        gloo.note_ddp(ddp, group)
 
 
 def _as_ddp(module: Any) -> Any | None:
