@@ -8,7 +8,7 @@ import ranks
 import torch
 from torch import nn
 
-from rankwatch._hook import digests, early_use, weight_digests
+from rankwatch._hook import _native, digests, early_use, parts, weight_digests
 
 FLOATING = [each for each in vars(torch).values() if isinstance(each, torch.dtype) and each.is_floating_point]
 TYPES = sorted({*FLOATING, torch.complex64, torch.complex128}, key=str)
@@ -22,9 +22,9 @@ def arrive():
 
 
 def values_of(slices):
-    parts = [part for each in slices.slices for part in each.digest()]
+    made = [part for each in slices.slices for part in each.digest()]
     arrive()
-    return [part.values() for part in parts]
+    return list(map(int, parts.words(made)))
 
 
 def any_flipped_bit_changes_a_slice(chance):
@@ -71,19 +71,25 @@ def digest_is_the_sum_of_the_rows_in_any_order_in_memory(chance):
         layouts = [each.view(kind)[..., 0] for each in (memory, memory.transpose(0, 1).contiguous().transpose(0, 1))]
         start = chance.randrange(rows)
         end = chance.randint(start + 1, rows + 2)
-        made = [digests.make(each, start, end) for each in layouts]
-        made += [digests.make(each[None], start, end, dimension=1) for each in layouts]
+        half = chance.randint(1, rows)
+        made = [_native.digest_rows(each, start, end) for each in layouts]
+        made += [digest for each in layouts for digest in _native.digest_halves(each[None], half * columns)]
         arrive()
-        elements = (element for row in values[start:end] for element in row)
-        total = sum(byte << 8 * (i % word) for element in elements for i, byte in enumerate(element))
-        assert [each.value for each in made] == [total % 256**word] * 4, kind
+        half = min(half, rows // 2)
+        wanted = [values[start:end]] * 2 + [values[:half], values[-half:]] * 2
+        assert list(map(int, made)) == [expected_digest(each, word) for each in wanted], kind
+
+
+def expected_digest(rows, word):
+    total = sum(byte << 8 * (i % word) for row in rows for element in row for i, byte in enumerate(element))
+    return (total % 256**word + digests.DIGEST_OFFSET) % 2**64
 
 
 def freed_memory_is_not_read():
     for kept in (0, 4, 399, 400):
         tensor = torch.zeros(100)[50:]
         tensor.untyped_storage().resize_(kept)
-        assert digests.readable(tensor) == (kept == 400)
+        assert _native.readable(tensor) == (kept == 400) == (_native.digest_rows(tensor, 0, 50) != 0)
 
 
 def only_a_certain_read_is_an_early_use():

@@ -26,22 +26,6 @@ PyObject* operator""_link() {
   return object;
 }
 
-// Calls a Python function of the hook, out of sight of torch.compile and of `__torch_function__`.
-template <typename... Objects>
-Ref CallHook(PyObject* function, const Objects&... args) {
-  return Call("shielded"_link, function, args...);
-}
-
-// Reports and clears a failure of the hook's own, so that the job goes on. Returns false if an
-// exception is still set, because it is the job's.
-inline bool Forgive(PyObject* part) {
-  if (!Failed()) return true;
-  SetAside failure;
-  if (!IsTrue(CallHook("forgive"_link, failure.exception(), part))) return false;
-  failure.Drop();
-  return true;
-}
-
 // While it lives, reading a tensor's attributes runs none of the job's code.
 class WithoutTorchFunction {
  public:
@@ -57,6 +41,39 @@ class WithoutTorchFunction {
  private:
   Ref guard_;
 };
+
+// While it lives, Python runs out of sight of torch.compile and of `__torch_function__`.
+class Shield {
+ public:
+  Shield() : callback_(Call("set_eval_frame"_link, Py_None)) {}
+  Shield(const Shield&) = delete;
+  ~Shield() {
+    if (callback_ == nullptr || callback_ == Py_None) return;
+    const SetAside failure;
+    Call("set_eval_frame"_link, callback_);
+  }
+
+ private:
+  Ref callback_;
+  WithoutTorchFunction quiet_;
+};
+
+// Calls a Python function of the hook.
+template <typename... Objects>
+Ref CallHook(PyObject* function, const Objects&... args) {
+  const Shield shield;
+  return Call(function, args...);
+}
+
+// Reports and clears a failure of the hook's own in `part`, which is a text or a function, so that
+// the job goes on. Returns false if an exception is still set, because it is the job's.
+inline bool Forgive(PyObject* part) {
+  if (!Failed()) return true;
+  SetAside failure;
+  if (!IsTrue(CallHook("forgive"_link, failure.exception(), part))) return false;
+  failure.Drop();
+  return true;
+}
 
 }  // namespace rankwatch::python
 

@@ -2,6 +2,7 @@
 // are described in _native.pyi.
 
 #include "collectives/python/native/calls.h"
+#include "collectives/python/native/digests.h"
 #include "collectives/python/native/hermetic.h"
 #include "collectives/python/native/kernel.h"
 #include "collectives/python/native/key_groups.h"
@@ -9,7 +10,6 @@
 #include "collectives/python/native/peek.h"
 #include "collectives/python/native/routes.h"
 #include "collectives/python/native/step_scans.h"
-#include "collectives/python/native/sums.h"
 #include "collectives/python/native/values.h"
 #include "collectives/recorder/vocabulary.h"
 
@@ -36,6 +36,21 @@ PyObject* Forget(PyObject*, PyObject*) {
   ForgetKeyGroups();
   ForgetWorks();
   ForgetCopies();
+  return NoneUnlessFailed();
+}
+
+PyObject* Shielded(PyObject*, PyObject* args) {
+  const Ref rest(PyTuple_GetSlice(args, 1, Size(args)));
+  PyObject* function = Item(args, 0);
+  const Shield shield;
+  return Failed() ? nullptr : PyObject_Call(function, rest, nullptr);
+}
+
+PyObject* Guarded(PyObject* module, PyObject* args) {
+  PyObject* function = Item(args, 0);
+  PyObject* result = function != nullptr ? Shielded(module, args) : nullptr;
+  if (result != nullptr || function == nullptr) return result;
+  Forgive(function);
   return NoneUnlessFailed();
 }
 
@@ -96,19 +111,36 @@ PyObject* Attributes(PyObject*, PyObject* value) {
 }
 
 PyObject* Stored(PyObject*, PyObject* args) {
-  PyObject *value, *name, *fallback;
-  if (!PyArg_UnpackTuple(args, "stored", 3, 3, &value, &name, &fallback)) return nullptr;
-  return OrDefault(Layout(value).Stored(name), fallback);
+  PyObject *value, *name;
+  if (!PyArg_UnpackTuple(args, "stored", 2, 2, &value, &name)) return nullptr;
+  return OrDefault(Layout(value).Stored(name), "MISSING"_link);
+}
+
+PyObject* IsA(PyObject*, PyObject* args) {
+  PyObject *value, *kinds;
+  if (!PyArg_UnpackTuple(args, "is_a", 2, 2, &value, &kinds)) return nullptr;
+  const Ref each = PyTuple_Check(kinds) ? Share(kinds) : Tuple(kinds);
+  bool found = false;
+  for (Py_ssize_t i = 0; i < Size(each); ++i) {
+    found |= PyType_IsSubtype(Py_TYPE(value), reinterpret_cast<PyTypeObject*>(Item(each, i))) != 0;
+  }
+  return OrDefault(Share(Boolean(found)), nullptr);
 }
 
 PyObject* Entries(PyObject*, PyObject* value) {
   return OrDefault(Layout(value).Entries(), Py_None);
 }
 
-PyObject* Sum(PyObject*, PyObject* args) {
-  const auto* first = ToPointer<const void*>(ToUnsigned(Item(args, 0)));
-  const uint64_t count = ToUnsigned(Item(args, 1)), bytes_each = ToUnsigned(Item(args, 2));
-  return Failed() ? nullptr : Unsigned(SumIntegers(first, count, bytes_each)).release();
+PyObject* IsReadable(PyObject*, PyObject* tensor) {
+  return OrDefault(Share(Boolean(Readable(tensor))), nullptr);
+}
+
+PyObject* Rows(PyObject*, PyObject* args) {
+  return DigestRows(Item(args, 0), ToNumber(Item(args, 1)), ToNumber(Item(args, 2))).release();
+}
+
+PyObject* Halves(PyObject*, PyObject* args) {
+  return DigestHalves(Item(args, 0), ToNumber(Item(args, 1))).release();
 }
 
 PyObject* Check(PyObject*, PyObject*) {
@@ -124,6 +156,8 @@ PyObject* Unused(PyObject*, PyObject* owners) { return WithoutGradient(owners).r
 
 PyMethodDef functions[] = {{"link", Link, METH_O},
                            {"forget", Forget, METH_NOARGS},
+                           {"shielded", Shielded, METH_VARARGS},
+                           {"guarded", Guarded, METH_VARARGS},
                            {"numbers", Numbers, METH_NOARGS},
                            {"leave_hermetic_mode", LeaveHermeticMode, METH_VARARGS},
                            {"kernel", Kernel, METH_VARARGS},
@@ -134,7 +168,10 @@ PyMethodDef functions[] = {{"link", Link, METH_O},
                            {"attributes", Attributes, METH_O},
                            {"stored", Stored, METH_VARARGS},
                            {"entries", Entries, METH_O},
-                           {"sum_integers", Sum, METH_VARARGS},
+                           {"is_a", IsA, METH_VARARGS},
+                           {"readable", IsReadable, METH_O},
+                           {"digest_rows", Rows, METH_VARARGS},
+                           {"digest_halves", Halves, METH_VARARGS},
                            {"check_copies", Check, METH_NOARGS},
                            {"search_inputs", Search, METH_VARARGS},
                            {"without_gradient", Unused, METH_O},

@@ -1,13 +1,21 @@
 """The hook's work at each call and at each step, from collectives/python/native."""
 
 from types import FrameType, ModuleType
-from typing import Any, Callable, Sequence
+from typing import Any, Callable, Sequence, SupportsIndex, TypeVar
+
+_Result = TypeVar("_Result")
 
 def link(links: ModuleType, /) -> None:
-    """Gives it the module `links`, which all but `numbers`, `variables` and `sum_integers` need."""
+    """Gives it the module `links`, which all but `numbers`, `variables` and `is_a` need."""
 
 def forget() -> None:
     """Drops all that refers to the process's journal."""
+
+def shielded(function: Callable[..., _Result], /, *args: Any) -> _Result:
+    """Calls a function of the hook, out of sight of torch.compile and of `__torch_function__`."""
+
+def guarded(function: Callable[..., _Result], /, *args: Any) -> _Result | None:
+    """As `shielded`, but if the function fails, the report says so and the job goes on."""
 
 def numbers() -> list[tuple[str, str, int]]:
     """The enum, name and number of each value that a journal can hold."""
@@ -35,14 +43,26 @@ def variables(frame: FrameType, in_function: bool, names: Sequence[tuple[str, bo
 def attributes(value: object, /) -> dict[str, Any]:
     """The value's own dictionary of attributes, which must not be changed."""
 
-def stored(value: object, name: str, default: Any, /) -> Any:
-    """From the value's own dictionary, or from among its submodules."""
+def stored(value: object, name: str, /) -> Any:
+    """An attribute in the value's own dictionary, or a submodule; or `peek.MISSING`."""
+
+def is_a(value: object, kinds: type | tuple[type, ...], /) -> bool:
+    """`isinstance` would consult the value's `__class__`, which may be a property, and the hooks of metaclasses."""
 
 def entries(value: object, /) -> dict[Any, Any] | None:
     """The dictionary of a dictionary, a UserDict or a ModuleDict."""
 
-def sum_integers(address: int, count: int, bytes_each: int, /) -> int:
-    """Of unsigned integers of 1, 2, 4 or 8 bytes in the host's memory. The sum wraps around as they do."""
+def readable(tensor: Any, /) -> bool:
+    """Whether it is a dense tensor of no subclass, with elements that are in memory on the host or on a GPU."""
+
+def digest_rows(tensor: Any, start: int, end: int, /) -> SupportsIndex:
+    """Zero if it is not `readable`, or has no such rows."""
+
+def digest_halves(tensor: Any, max_elements: int, /) -> tuple[SupportsIndex, SupportsIndex] | None:
+    """Of its first and its last rows, in the first dimension that has several. Each half has at least one.
+
+    None if it is not `readable`, is boolean, or has one element.
+    """
 
 def check_copies() -> None:
     """Looks for NaN in the values that have arrived from a GPU."""

@@ -128,13 +128,6 @@ def hold(wait: tuple[int, ...], caller: FrameType) -> None:
         recorder.pass_gate()
 
 
-def hand_to_gate() -> None:
-    for communicator in groups.current.communicators():
-        if communicator.awaited:
-            recorder.await_call(communicator.member, communicator.awaited)
-            communicator.gated, communicator.awaited = communicator.last_awaited(), 0
-
-
 def abandon(communicator: Communicator, error: BaseException | None) -> None:
     """For a call that failed, which the backend may or may not have counted. `error` is None if the hook failed."""
     if error is not None:

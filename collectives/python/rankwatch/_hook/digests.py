@@ -1,7 +1,8 @@
 """Makes a digest of a tensor on its own device, and fetches it without waiting for a GPU.
 
 A digest is the sum of the elements' bits, read as integers that wrap around. So any one flipped bit changes it, the
-order of the elements in memory does not, and it takes no memory but for the result.
+order of the elements in memory does not, and it takes no memory but for the result. The extension sums what lies side
+by side on the host, and leaves the rest to this module.
 """
 
 from __future__ import annotations
@@ -9,49 +10,58 @@ from __future__ import annotations
 import collections
 import ctypes
 import os
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch
 
-from rankwatch._hook import _native, modules
-
-RING_PLACES = 8192
+RING_PLACES = 2048
+# This is added to each sum, so that zero can stand for no digest.
+DIGEST_OFFSET = 0x9E3779B97F4A7C15
 _INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 # A place in pinned memory holds this until its copy has arrived, which saves a CUDA event.
 _NOT_ARRIVED = 0x7FF5A5C3961E2D4B
 
 
-class Digest:
-    """Its `value` is None while it is on its way from a GPU."""
+def _from_sum(word: int, element_bytes: int) -> int:
+    return (word % 256**element_bytes + DIGEST_OFFSET) % 2**64
 
-    __slots__ = ("mask", "value")
 
-    def __init__(self, element_bytes: int, value: int | None = None) -> None:
-        self.mask = (1 << 8 * element_bytes) - 1
-        self.value = value and value & self.mask
+class Pending:
+    """A digest from a GPU. It can be used as an integer once it has arrived."""
+
+    __slots__ = ("element_bytes", "value")
+
+    def __init__(self, element_bytes: int) -> None:
+        self.element_bytes = element_bytes
+        self.value: Any = None
+
+    def __index__(self) -> int:
+        return int(self.value)
 
 
 class _Ring:
     """Places of eight bytes on one GPU, and as many in pinned memory."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, gpu: int) -> None:
         with torch.inference_mode(False):
-            self.on_gpu = torch.zeros(RING_PLACES, dtype=torch.int64, device=device)
+            self.on_gpu = torch.zeros(RING_PLACES, dtype=torch.int64, device=torch.device("cuda", gpu))
             self.on_host = torch.empty(RING_PLACES, dtype=torch.int64, device="cpu", pin_memory=True)
-            self.views = {size: self.on_gpu.view(kind) for size, kind in _INTEGERS.items()}
+        self.places: dict[int, tuple[Any, ...]] = {}  # As tensors, by the size of their element.
         self.words = (ctypes.c_uint64 * RING_PLACES).from_address(self.on_host.data_ptr())
-        self.pending: collections.deque[Digest] = collections.deque()
+        self.pending: collections.deque[Pending] = collections.deque()
         self.made = self.sent = 0
 
-    def add(self, integers: Any) -> Digest | None:
+    def add(self, integers: Any, size: int) -> SupportsIndex:
         if len(self.pending) == RING_PLACES:
-            return None
-        size, place = integers.element_size(), self.made % RING_PLACES
-        result = self.views[size].as_strided((), (), place * 8 // size)
-        torch.sum(integers, tuple(range(integers.dim())), dtype=integers.dtype, out=result)
+            return 0
+        if size not in self.places:
+            with torch.inference_mode(False):
+                self.places[size] = self.on_gpu.view(integers.dtype)[:: 8 // size].unbind()
+        place = self.made % RING_PLACES
+        torch.sum(integers, tuple(range(integers.dim())), dtype=integers.dtype, out=self.places[size][place])
         self.words[place] = _NOT_ARRIVED
         self.made += 1
-        self.pending.append(Digest(size))
+        self.pending.append(Pending(size))
         return self.pending[-1]
 
     def send(self) -> None:
@@ -64,10 +74,10 @@ class _Ring:
     def receive(self) -> None:
         while self.pending and (word := self.words[(self.made - len(self.pending)) % RING_PLACES]) != _NOT_ARRIVED:
             digest = self.pending.popleft()
-            digest.value = word & digest.mask
+            digest.value = _from_sum(word, digest.element_bytes)
 
 
-_rings: dict[Any, _Ring] = {}  # By device.
+_rings: dict[int, _Ring] = {}  # By GPU.
 _inherited: list[_Ring] = []  # A forked child must not free CUDA's memory.
 
 
@@ -79,42 +89,25 @@ def _forget_rings() -> None:
 os.register_at_fork(after_in_child=_forget_rings)
 
 
-def readable(tensor: Any) -> bool:
-    """Code that offloads a model may have freed a tensor's memory, and left its shape."""
-    if not modules.is_plain(tensor) or not (tensor.is_cuda or tensor.is_cpu) or tensor.is_conj() or tensor.is_neg():
-        return False
-    storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
-    spanned = tensor.storage_offset() + (tensor.numel() if tensor.is_contiguous() else 1)
-    return bool(tensor.numel() and storage.nbytes() >= spanned * tensor.element_size())
-
-
-def make(tensor: Any, start: int = 0, end: int | None = None, dimension: int = 0) -> Digest | None:
-    """Of a `readable` tensor, or of some rows of it along `dimension`, before which each size must be one.
-
-    None if there are no such rows, or if too many digests are still on their way.
-    """
-    total = tensor.shape[dimension] if tensor.dim() else 1
-    rows = range(total)[start:end]
-    if not rows:
-        return None
-    bytes_each = min(tensor.element_size(), 8)
-    if tensor.is_cpu and tensor.is_contiguous() and (address := tensor.data_ptr()):
-        row_bytes = tensor.numel() * tensor.element_size() // total
-        first, count = address + rows.start * row_bytes, len(rows) * row_bytes // bytes_each
-        return Digest(bytes_each, _native.sum_integers(first, count, bytes_each))
-
-    tensor = tensor.detach()
-    if len(rows) < total:
-        tensor = tensor.narrow(dimension, rows.start, len(rows))
-    if tensor.element_size() > bytes_each:
-        tensor = torch.view_as_real(tensor)
-    integers = tensor.view(_INTEGERS[bytes_each])
+def digest_by_operator(tensor: Any, dimension: int, start: int, count: int | None) -> SupportsIndex:
+    """Of some rows, or with no `count` of all. Zero if too many digests are still on their way."""
+    size = tensor.element_size()
+    if size > 8:
+        tensor, size = torch.view_as_real(tensor.detach()), 8
+    integers = tensor.view(_INTEGERS[size])
+    if count is not None:
+        integers = integers.narrow(dimension, start, count)
     if not integers.is_cuda:
-        return Digest(bytes_each, integers.sum(dtype=integers.dtype).item())
-    device = integers.device
-    if device not in _rings:
-        _rings[device] = _Ring(device)
-    return _rings[device].add(integers)
+        return _from_sum(integers.sum(dtype=integers.dtype).item(), size)
+    gpu = integers.get_device()
+    if gpu not in _rings:
+        _rings[gpu] = _Ring(gpu)
+    return _rings[gpu].add(integers, size)
+
+
+def latest() -> list[Pending]:
+    """When these have arrived, so have all that have been made."""
+    return [ring.pending[-1] for ring in _rings.values() if ring.pending]
 
 
 def send() -> None:

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 import threading
 import weakref
 from pathlib import PurePath
-from typing import Any, Callable, Collection
+from typing import Any, Callable, Collection, NamedTuple
 
 import torch
 
-from rankwatch._hook import calls, cuda, groups, peek, recorder, stacks
+from rankwatch._hook import cuda, groups, peek, recorder, stacks
 from rankwatch._hook.guard import guarded, stands_for
 
-# For each optimizer: what shows that its parameters have not changed, and their devices.
-_devices: weakref.WeakKeyDictionary[Any, tuple[Any, set[Any]]] = weakref.WeakKeyDictionary()
+
+class _Devices(NamedTuple):
+    """Of an optimizer's parameters."""
+
+    sign: list[tuple[int, Any]]  # Shows that they have not changed.
+    all: set[Any]
+    gpus: list[int]  # Empty unless each is a GPU.
+
+
+_devices: weakref.WeakKeyDictionary[Any, _Devices] = weakref.WeakKeyDictionary()
 
 
 def before_update(optimizer: Any, marked: bool = True) -> None:
     """If it is `marked`, reports say that the weights were updated."""
-    calls.hand_to_gate()
-    devices = devices_of(optimizer) if groups.current.nccl_gpus() else ()
-    if devices and all(device.type == "cuda" for device in devices):
-        _hold_streams([device.index for device in devices], update=marked)
+    if _hand_over_calls() and (gpus := _study(optimizer).gpus):
+        _hold_streams(gpus, update=marked)
     elif marked:
         recorder.before_update()
     else:
@@ -32,28 +37,47 @@ def before_update(optimizer: Any, marked: bool = True) -> None:
 
 
 def before_step() -> None:
-    calls.hand_to_gate()
-    gpus = groups.current.nccl_gpus()
-    if gpus:
+    if gpus := _hand_over_calls():
         _hold_streams(gpus, update=False)
     else:
         recorder.pass_gate()
 
 
+def _hand_over_calls() -> set[int]:
+    """Tells the gate which calls the training loop has waited for. Returns the GPUs on which NCCL has been called."""
+    gpus = set()
+    for communicator in groups.current.communicators():
+        if communicator.awaited:
+            recorder.await_call(communicator.member, communicator.awaited)
+            communicator.gated, communicator.awaited = communicator.last_awaited(), 0
+        if communicator.nccl and communicator.gpu is not None:
+            gpus.add(communicator.gpu)
+    return gpus
+
+
 def devices_of(optimizer: Any) -> set[Any]:
+    return _study(optimizer).all
+
+
+def _study(optimizer: Any) -> _Devices:
     lists = [group["params"] for group in getattr(optimizer, "param_groups", ()) if group["params"]]
     sign = [(len(parameters), parameters[0].device) for parameters in lists]
     known = _devices.get(optimizer)
-    if known is None or known[0] != sign:
-        known = _devices[optimizer] = (sign, {each.device for parameters in lists for each in parameters})
-    return known[1]
+    if known is None or known.sign != sign:
+        devices = {each.device for parameters in lists for each in parameters}
+        gpus = [each.index for each in devices] if all(each.type == "cuda" for each in devices) else []
+        known = _devices[optimizer] = _Devices(sign, devices, gpus)
+    return known
 
 
 def _hold_streams(gpus: Collection[int], update: bool) -> None:
     for gpu in gpus:
-        # The default stream is that of the current device.
-        with contextlib.nullcontext() if gpu == cuda.current_gpu() else torch.cuda.device(gpu):
+        if gpu == cuda.current_gpu():
             recorder.hold_stream(cuda.current_stream(gpu), update)
+        else:
+            # The default stream is that of the current device.
+            with torch.cuda.device(gpu):
+                recorder.hold_stream(cuda.current_stream(gpu), update)
 
 
 def after_held_streams(function: Callable[..., Any]) -> Callable[..., Any]:

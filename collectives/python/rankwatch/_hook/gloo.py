@@ -23,7 +23,7 @@ _backends: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary
 def install() -> None:
     """DDP's reducer owns its group, and its logger owns the reducer."""
     for kind in (dist.Reducer, dist.Logger):
-        after_method(kind, "__init__", _note_owner)
+        after_method(kind, "__init__", lambda self, args, kwargs: _note_owner(self, *args, *kwargs.values()))
 
 
 def note_group(process_group: Any, devices: list[str]) -> None:
@@ -36,11 +36,11 @@ def note_ddp(ddp: Any, process_group: Any) -> None:
     """It may have been made before the hook was installed."""
     for owner in (peek.stored(ddp, "reducer"), peek.stored(ddp, "logger")):
         if peek.is_a(owner, (dist.Reducer, dist.Logger)):
-            _note_owner(owner, (process_group,), {})
+            _note_owner(owner, process_group)
 
 
-def _note_owner(owner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    for value in (*args, *kwargs.values()):
+def _note_owner(owner: Any, *owned: Any) -> None:
+    for value in owned:
         if type(value).__name__ == "ProcessGroupGloo":  # In PyTorch 1.13, the group is the backend.
             _backends[owner] = [value]
         elif peek.is_a(value, (dist.ProcessGroup, dist.Reducer)) and value in _backends:

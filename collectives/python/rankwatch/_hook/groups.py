@@ -99,10 +99,6 @@ class Groups:
     def communicators(self) -> list[Communicator]:
         return [each for group in list(self.groups.values()) for each in group.by_device.values()]
 
-    def nccl_gpus(self) -> set[int]:
-        """Those on which NCCL has been called."""
-        return {each.gpu for each in self.communicators() if each.nccl and each.gpu is not None}
-
     def add(self, process_group: Any, group: Group) -> None:
         if id(process_group) in self.groups:
             self.groups[id(process_group)].leave()

@@ -12,14 +12,14 @@ from typing import Any, Callable, TypeVar
 
 import torch
 
-from rankwatch._hook import cuda, recorder
+from rankwatch._hook import _native, cuda, recorder
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-Result = TypeVar("Result")
+
+shielded, guarded = _native.shielded, _native.guarded
 
 _eval_frame: Any = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
-_set_eval_frame: Callable[[Any], Any] = getattr(_eval_frame, "set_eval_frame", lambda callback: None)
-_without_torch_function = torch._C.DisableTorchFunction
+set_eval_frame: Callable[[Any], Any] = getattr(_eval_frame, "set_eval_frame", lambda callback: None)
 _said: set[str] = set()
 os.register_at_fork(after_in_child=_said.clear)
 
@@ -78,28 +78,6 @@ def stands_for(original: Callable[..., Any]) -> Callable[[Function], Function]:
     return lambda wrapper: functools.update_wrapper(never_compiled(wrapper), original)  # type: ignore[return-value]
 
 
-@never_compiled
-def shielded(function: Callable[..., Result], *args: Any) -> Result:
-    """Calls a function of the hook, out of sight of torch.compile and of `__torch_function__`."""
-    callback = _set_eval_frame(None)
-    try:
-        with _without_torch_function():
-            return function(*args)
-    finally:
-        _set_eval_frame(callback)
-
-
-@never_compiled
-def guarded(function: Callable[..., Result], *args: Any) -> Result | None:
-    """As `shielded`, but if the function fails, the report says so and the job goes on."""
-    try:
-        return shielded(function, *args)
-    except Exception as error:
-        if not shielded(forgive, error, function.__name__):
-            raise
-        return None
-
-
 def after_method(kind: type, name: str, notice: Callable[[Any, tuple[Any, ...], dict[str, Any]], None]) -> None:
     """Calls `notice` with the arguments of each call of a method, once it has returned."""
     method = getattr(kind, name)
@@ -114,11 +92,12 @@ def after_method(kind: type, name: str, notice: Callable[[Any, tuple[Any, ...], 
     setattr(kind, name, noticing)
 
 
-def forgive(error: BaseException, part: str) -> bool:
+def forgive(error: BaseException, part: str | Callable[..., Any]) -> bool:
     """Reports a failure of the hook. What a signal's handler raises meanwhile is the job's, and is not forgiven."""
     if not isinstance(error, Exception) or from_handler(error):
         return False
-    not_watched(f"some of PyTorch {torch.__version__}, since the hook failed in {part}: {error!r}", True)
+    name = getattr(part, "__name__", part)
+    not_watched(f"some of PyTorch {torch.__version__}, since the hook failed in {name}: {error!r}", True)
     return True
 
 

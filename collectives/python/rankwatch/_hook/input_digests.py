@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import re
-from typing import Any, Iterator, Sequence
+from typing import Any, Sequence
 
 import torch
 
-from rankwatch._hook import digests, peek, recorder
+from rankwatch._hook import _native, peek, recorder
 from rankwatch._hook.parts import Part
 from rankwatch._hook.recorder import PartKind
 
@@ -21,54 +22,44 @@ MAX_SHAPES = 1024
 NOT_DATA = re.compile(
     r"mask|(?<![a-z])(pos|positions?|rope|freqs|cos|sin|lens?|lengths?)(?![a-z])|seqlen|cache", re.IGNORECASE
 )
+_is_not_data = functools.lru_cache(maxsize=1024)(NOT_DATA.search)
 
 
 class InputDigests:
     def __init__(self, salt: int) -> None:
         self.salt = salt
-        self.last: dict[tuple[str, tuple[int, ...]], int] = {}  # By name and shape.
+        self.last: dict[tuple[int, tuple[int, ...]], int] = {}  # By name and shape.
 
     def digest(self, inputs: Sequence[tuple[str, Any]]) -> list[Part]:
-        tensors = (each for each in itertools.islice(_flatten(inputs), MAX_OBJECTS) if _is_data(*each))
-        parts = (self._digest(name, tensor) for name, tensor in itertools.islice(tensors, MAX_INPUTS))
-        return [part for part in parts if part is not None]
+        """Looks at the inputs, and then level by level at the first few values in each dictionary, list or tuple."""
+        parts: list[Part] = []
+        found = list(inputs)
+        for name, value in itertools.islice(found, MAX_OBJECTS):
+            if _is_not_data(name):
+                continue
+            if not peek.is_a(value, torch.Tensor):
+                found += _inside(name, value)
+            elif halves := _native.digest_halves(value, MAX_ELEMENTS):
+                names = recorder.define_names((name,))
+                finish = functools.partial(self._compare, names, tuple(value.shape), value.element_size())
+                parts.append(Part(PartKind.INPUT, halves, 0, names, finish))
+                if len(parts) == MAX_INPUTS:
+                    break
+        return parts
 
-    def _digest(self, name: str, tensor: Any) -> Part | None:
+    def _compare(self, names: int, shape: tuple[int, ...], element_bytes: int, halves: list[int]) -> list[int]:
         """The difference of two halves never changes for a counter, a range, or one row that is repeated."""
-        shape = tuple(tensor.shape)
-        dimension, size = next((i, size) for i, size in enumerate(shape) if size > 1)
-        half = min(size // 2, max(MAX_ELEMENTS * size // tensor.numel(), 1))
-        first, last = digests.make(tensor, 0, half, dimension), digests.make(tensor, size - half, size, dimension)
-        if first is None or last is None:
-            return None
-
-        def values() -> list[int]:
-            assert first.value is not None and last.value is not None
-            value = recorder.identify(self.salt, shape, (first.value - last.value) & first.mask)
-            if len(self.last) >= MAX_SHAPES:
-                self.last.clear()
-            changed = self.last.get((name, shape), value) != value
-            self.last[name, shape] = value
-            return [value, changed]
-
-        return Part(PartKind.INPUT, values, [first, last], names=recorder.define_names([name]))
-
-
-def _is_data(name: str, value: Any) -> bool:
-    return digests.readable(value) and value.numel() > 1 and value.dtype is not torch.bool and not NOT_DATA.search(name)
-
-
-def _flatten(inputs: Sequence[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """The values and then the first few in each dictionary, list or tuple, level by level."""
-    level = list(inputs)
-    while level:
-        yield from level
-        level = [inner for name, value in level if not NOT_DATA.search(name) for inner in _inside(name, value)]
+        if not all(halves):
+            return []
+        value = recorder.identify(self.salt, shape, (halves[0] - halves[1]) % 256 ** min(element_bytes, 8))
+        if len(self.last) >= MAX_SHAPES:
+            self.last.clear()
+        changed = self.last.get((names, shape), value) != value
+        self.last[names, shape] = value
+        return [value, changed]
 
 
 def _inside(name: str, value: Any) -> list[tuple[str, Any]]:
-    if peek.is_a(value, torch.Tensor):
-        return []
     if peek.is_a(value, (list, tuple)):
         kind: Any = list if peek.is_a(value, list) else tuple
         return [(f"{name}[{i}]", each) for i, each in zip(range(2), kind.__iter__(value))]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import PurePath
 from types import FunctionType
-from typing import Any
+from typing import Any, Sequence
 
 import torch
 
@@ -37,10 +37,10 @@ class Survey:
         self.empty: set[int] = set()  # The ids of the objects.
         self.samples: list[tuple[str, str]] = []
 
-    def add(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def add(self, module: Any, inputs: Sequence[tuple[str, Any]]) -> None:
         if self.budget <= 0 or type(module).__module__.startswith("torchvision.transforms"):
             return
-        searched, empty, samples = _native.search_inputs(named(module, args, kwargs), self.budget)
+        searched, empty, samples = _native.search_inputs(inputs, self.budget)
         self.budget -= OBJECTS_PER_CALL + searched
         for path, value in empty:
             self._add_empty(path, value)

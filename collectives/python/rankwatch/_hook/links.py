@@ -6,17 +6,20 @@ import os
 from collections import OrderedDict
 
 from torch import Tensor, strided
+from torch import bool as boolean
 from torch._C import DisableTorchFunction
+from torch.nn import Parameter
 
 from rankwatch._hook import calls, operators
 from rankwatch._hook import steps as _steps
 from rankwatch._hook.calls import abandon, find_place, hold, note_handling, plan_transfer, take_label, training
 from rankwatch._hook.cuda import current_gpu, current_stream, is_capturing
-from rankwatch._hook.guard import capturing, forgive, graph_task, shielded
+from rankwatch._hook.digests import DIGEST_OFFSET, digest_by_operator
+from rankwatch._hook.guard import capturing, forgive, graph_task, set_eval_frame
 from rankwatch._hook.inputs import names_samples
 from rankwatch._hook.key_repair import after_reduction, before_reduction, leave_loops, unfinished_loops
 from rankwatch._hook.key_sources import MAX_KEYS
-from rankwatch._hook.peek import layout_of
+from rankwatch._hook.peek import MISSING, layout_of
 from rankwatch._hook.recorder import Keys, address_of, define_keys
 from rankwatch._hook.routes import plan_route
 from rankwatch._hook.sites import site_in_backward
@@ -38,3 +41,4 @@ steps = _steps.current
 after_wait = steps.after_wait
 name_bucket, sent_bucket = calls.name_bucket, calls.training.sent_bucket
 numel = Tensor.numel
+storage_of = getattr(Tensor, "untyped_storage", Tensor.storage)

@@ -20,9 +20,7 @@ _OPAQUE = (str, bytes, int, float, type(None), type, FunctionType, ModuleType, t
 _SEE_LOCALS = frozenset(["locals", "vars", "exec", "eval"] if sys.version_info < (3, 13) else [])
 
 
-def is_a(value: object, kinds: type | tuple[type, ...]) -> bool:
-    """`isinstance` would consult the value's `__class__`, which may be a property."""
-    return issubclass(type(value), kinds)
+is_a, attributes, stored = _native.is_a, _native.attributes, _native.stored
 
 
 def _class_attribute(kind: type, name: str) -> Any:
@@ -64,14 +62,6 @@ def layout_of(kind: type) -> Layout:
         names("_fields"),
         slots,
     )
-
-
-attributes = _native.attributes
-
-
-def stored(value: object, name: str) -> Any:
-    """An attribute in the value's own dictionary, or a submodule; or MISSING."""
-    return _native.stored(value, name, MISSING)
 
 
 def attribute(value: object, name: str) -> Any:

@@ -9,7 +9,7 @@ import os
 import struct
 from ctypes import c_bool, c_char_p, c_int, c_int64, c_size_t, c_uint8, c_uint32, c_uint64, c_void_p
 from types import SimpleNamespace
-from typing import Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence, SupportsIndex
 
 from rankwatch._hook import _native
 from rankwatch._installation import PREFIX
@@ -171,7 +171,7 @@ def record_non_finite(call: Wait, step: int, key: str | None) -> None:
 
 
 def record_replica(
-    member: int, model: int, sequence: int, repeat: int, step: int, site: int, words: Sequence[int]
+    member: int, model: int, sequence: int, repeat: int, step: int, site: int, words: Sequence[SupportsIndex]
 ) -> None:
     _replica(member, model, sequence, repeat, step, site, struct.pack(f"<{len(words)}Q", *words), 8 * len(words))
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-import struct
 import sys
 import weakref
+from array import array
 from types import FrameType
 from typing import Any
 
@@ -15,7 +14,7 @@ from rankwatch._hook import _native, loading, modules, peek, recorder
 from rankwatch._hook.groups import Communicator
 from rankwatch._hook.input_digests import InputDigests
 from rankwatch._hook.parallelism import Sharing, added_since
-from rankwatch._hook.parts import Part, fact
+from rankwatch._hook.parts import Part
 from rankwatch._hook.recorder import PartKind
 from rankwatch._hook.weight_digests import Slices
 
@@ -85,7 +84,7 @@ class Replica:
             parts += self._events()
         parts += self.input_parts
         if self.input_parts and loading.current.unsharded:
-            parts.append(fact(PartKind.UNSHARDED_LOADER))
+            parts.append(Part(PartKind.UNSHARDED_LOADER))
         self.called = self.bypassed = False
         self.buckets, self.load_site, self.input_parts = None, None, []
         return parts
@@ -106,17 +105,18 @@ class Replica:
             (PartKind.UNAVERAGED, self.is_ddp and self.called and self.buckets == 0 and not self.has_hook, 0),
             (PartKind.COMM_HOOK, self.has_own_hook, 0),
         ]
-        return [fact(kind, value) for kind, holds, value in events if holds]
+        return [Part(kind, (value,)) for kind, holds, value in events if holds]
 
 
 def _settings(optimizer: Any) -> Part:
     names, numbers = [], []
-    for group in itertools.islice(optimizer.param_groups, MAX_PARAMETER_GROUPS):
+    for group in optimizer.param_groups[:MAX_PARAMETER_GROUPS]:
         for name in SETTINGS:
-            value = group.get(name)
-            for number in value if type(value) in (tuple, list) else [value]:
-                if peek.is_a(number, (float, int)):
-                    names.append(name)
-                    numbers.append(number)
-    bits = struct.unpack(f"<{len(numbers)}Q", struct.pack(f"<{len(numbers)}d", *numbers))
-    return Part(PartKind.SETTINGS, lambda: bits, names=recorder.define_names(names))
+            if name in group:
+                value = group[name]
+                for number in value if type(value) in (tuple, list) else (value,):
+                    if peek.is_a(number, (float, int)):
+                        names.append(name)
+                        numbers.append(number)
+    bits = memoryview(array("d", numbers).tobytes()).cast("Q")
+    return Part(PartKind.SETTINGS, bits, 0, recorder.define_names(names))

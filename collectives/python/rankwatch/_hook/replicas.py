@@ -6,14 +6,14 @@ import collections
 import os
 import sys
 import weakref
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from rankwatch._hook import _native, digests, groups, inputs, modules, parallelism, peek, recorder
+from rankwatch._hook import _native, digests, groups, modules, parallelism, peek, recorder
 from rankwatch._hook.guard import after_method, capturing, not_watched, observed
-from rankwatch._hook.parts import Part
+from rankwatch._hook.parts import Part, words
 from rankwatch._hook.replica import Replica
 
 ENABLED = os.environ.get("RANKWATCH_DIGESTS") != "off"
@@ -28,6 +28,7 @@ class _Unsent(NamedTuple):
     step: int
     site: int
     parts: list[Part]
+    awaited: list[digests.Pending]
 
 
 class Replicas:
@@ -53,7 +54,7 @@ class Replicas:
         elif self._is_new(root):
             self.unstudied.append(weakref.ref(root))
 
-    def before_forward(self, module: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def before_forward(self, module: Any, inputs: Sequence[tuple[str, Any]]) -> None:
         """For a pass of the training loop's that may have gradients."""
         self.passes += 1
         root = modules.uncompiled(module)
@@ -64,15 +65,21 @@ class Replicas:
             elif not replica.called:
                 replica.called = True
                 if replica.inputs is not None and not observed() and not capturing():
-                    replica.input_parts = replica.inputs.digest(inputs.named(module, args, kwargs))
+                    replica.input_parts = replica.inputs.digest(inputs)
 
     def after_backward(self, buckets: int) -> None:
         self.passes += 1
         for replica in self.all:
             replica.buckets = (replica.buckets or 0) + buckets
+        # The host is furthest ahead of its GPU now, so this is where its time costs least.
+        if self.unsent:
+            self.record_arrived()
 
     def before_update(self, optimizer: Any) -> None:
-        self._study()
+        if self.unstudied:
+            self._study()
+        if not self.all:
+            return
         # An optimizer may hold a copy of the parameters in higher precision, and none of the model's own.
         updated = self._held_by(optimizer) or [
             each for each in self.all if each.is_ddp and each.buckets and not each.in_an_optimizer
@@ -84,17 +91,16 @@ class Replicas:
         for replica in updated:
             replica.id = replica.id or self._name(replica)
             parts = replica.describe_update(optimizer, self.passes, may_digest)
-            self.unsent.append(_Unsent(replica, replica.sequence, replica.repeat, step, site, parts))
+            self.unsent.append(_Unsent(replica, replica.sequence, replica.repeat, step, site, parts, digests.latest()))
         if may_digest:
             digests.send()
         self.record_arrived()
 
     def record_arrived(self) -> None:
         digests.receive()
-        while self.unsent and all(part.arrived() for part in self.unsent[0].parts):
-            replica, sequence, repeat, step, site, parts = self.unsent.popleft()
-            words = [word for part in parts for word in part.words()]
-            recorder.record_replica(replica.communicator.member, replica.id, sequence, repeat, step, site, words)
+        while self.unsent and all(each.value is not None for each in self.unsent[0].awaited):
+            replica, sequence, repeat, step, site, parts, _ = self.unsent.popleft()
+            recorder.record_replica(replica.communicator.member, replica.id, sequence, repeat, step, site, words(parts))
 
     def note_load(self, module: Any) -> None:
         for replica in self.all:
@@ -136,8 +142,6 @@ class Replicas:
                     self._add(root, sharing)
 
     def _held_by(self, optimizer: Any) -> list[Replica]:
-        if not self.all:
-            return []
         lists = [group["params"] for group in getattr(optimizer, "param_groups", ())]
         count = sum(map(len, lists))
         known = self.updated_by.get(optimizer)

@@ -41,6 +41,7 @@ class Model:
 
     module: weakref.ref[Any]
     owners: list[tuple[str, weakref.ref[Any]]]  # The submodules that have parameters.
+    ddp: weakref.ref[Any] | None  # The module, or what torch.compile has wrapped in it, if that is DDP.
     forwards: int = 0  # Since the last backward pass.
     usual_forwards: int = 0
     output_keys: dict[str, None] = field(default_factory=dict)
@@ -79,11 +80,11 @@ class Steps:
             calls.training.thread, self.updated, self.used = threading.get_ident(), True, {}
         if self.updated and self.inferring:
             self._start()
-        self.survey.add(module, args, kwargs)
-
         model = self._model(module) if trains else None
+        named = inputs.named(module, args, kwargs) if model is not None or self.survey.budget > 0 else []
+        self.survey.add(module, named)
         if model is not None:
-            replicas.current.before_forward(module, args, kwargs)
+            replicas.current.before_forward(module, named)
             self.used[id(module)] = model
             model.forwards += 1
             if model.forwards == max(model.usual_forwards, 1) + 1:
@@ -121,14 +122,18 @@ class Steps:
         if unused:
             recorder.record_names(NoteKind.UNUSED_PARAMETERS, unused, site)
         # A gradient that was only zeroed is there, though none came.
-        if unused or (calls.training.reentrant and any(_unsent_by(each.module()) for each in self.used.values())):
+        if unused or (calls.training.reentrant and self._ddps_with_unsent_buckets()):
             calls.training.note_if_reentrant(unused)
         self.after_wait()
 
     def _ddp_had_all(self, model: Model) -> bool:
         """To ask costs less than to look at each parameter. If the model is the only one, the buckets were its own."""
-        ddp = _as_ddp(model.module()) if calls.training.buckets and len(self.used) == 1 else None
+        ddp = model.ddp() if model.ddp and calls.training.buckets and len(self.used) == 1 else None
         return ddp is not None and reducers.has_every_gradient(ddp)
+
+    def _ddps_with_unsent_buckets(self) -> list[Any]:
+        ddps = [each.ddp() for each in self.used.values() if each.ddp]
+        return [each for each in ddps if each is not None and reducers.complaint(each) is not None]
 
     def before_closure(self, optimizer: Any) -> None:
         """Nothing shows when a closure returns, so the gate follows each of its backward passes and waits."""
@@ -153,8 +158,8 @@ class Steps:
         if in_backward() or capturing():
             return
         calls.training.runs_on_this_thread()
-        for model in self.used.values():
-            _record_unsent_gradients(model.module())
+        for ddp in self._ddps_with_unsent_buckets():
+            _record_unsent_gradients(ddp)
         self.used.clear()
         if unawaited.async_calls:
             guarded(unawaited.before_update, self.is_gradient)
@@ -200,7 +205,7 @@ class Steps:
                 if peek.is_a(each, DistributedDataParallel):
                     _note_ddp(each)
             owners = [(name, weakref.ref(each)) for name, each in inner if each._parameters]
-            model = self.models[id(module)] = Model(weakref.ref(module), owners)
+            model = self.models[id(module)] = Model(weakref.ref(module), owners, _ddp_of(module))
             if owners:
                 replicas.current.add_model(module)
         return model if model.owners else None
@@ -225,27 +230,19 @@ def _note_ddp(ddp: Any) -> None:
         gloo.note_ddp(ddp, group)
 
 
-def _as_ddp(module: Any) -> Any | None:
+def _ddp_of(module: Any) -> weakref.ref[Any] | None:
     if not peek.is_a(module, DistributedDataParallel):
         module = peek.stored(module, "_orig_mod")
     wrapped = peek.is_a(module, DistributedDataParallel) and peek.attribute(module, "reducer") is not peek.MISSING
-    return module if wrapped else None
+    return weakref.ref(module) if wrapped else None
 
 
-def _unsent_by(module: Any) -> bool:
-    ddp = _as_ddp(module)
-    return ddp is not None and reducers.complaint(ddp) is not None
-
-
-def _record_unsent_gradients(module: Any) -> None:
+def _record_unsent_gradients(ddp: Any) -> None:
     """A rank that left some of DDP's buckets unfilled makes no further call: its next forward pass raises.
 
     So what it has not done takes the place of the call that its peers made.
     """
-    if _unsent_by(module):
-        module = _as_ddp(module)
-        device = peek.attribute(module, "device_type")
-        communicator = groups.current.communicator(peek.attribute(module, "process_group"), device)
-        if communicator is not None:
-            sequence = recorder.record_unsent_gradients(communicator.member, calls.training.backward_site)
-            communicator.awaited = max(communicator.awaited, sequence)
+    communicator = groups.current.communicator(peek.attribute(ddp, "process_group"), peek.attribute(ddp, "device_type"))
+    if communicator is not None:
+        sequence = recorder.record_unsent_gradients(communicator.member, calls.training.backward_site)
+        communicator.awaited = max(communicator.awaited, sequence)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 import weakref
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Sequence
+from typing import Any, NamedTuple, Sequence, SupportsIndex
 
 import torch
 
-from rankwatch._hook import digests, peek, recorder
-from rankwatch._hook.parts import Part, fact, nonzero
+from rankwatch._hook import _native, peek, recorder
+from rankwatch._hook.parts import Part
 from rankwatch._hook.recorder import PartKind
 
 # A frozen piece is compared at its second visit, which must come within 200 updates.
@@ -38,13 +40,12 @@ class Piece:
 
     parameter: Parameter
     start: int
-    end: int | None
+    end: int
     last_seen: int = 0  # Its digest at the last visit, if it is frozen.
 
-    def digest(self, whole: Any) -> digests.Digest | None:
+    def digest(self, whole: Any) -> SupportsIndex:
         """Of these rows of the parameter, or of a tensor of its shape."""
-        tensor = _local(whole)
-        return None if tensor is None else digests.make(tensor, self.start, self.end)
+        return _native.digest_rows(_local(whole), self.start, self.end)
 
     def if_steady(self, value: int) -> int:
         """A frozen parameter that keeps changing is a rank's own statistic, like a buffer."""
@@ -59,21 +60,26 @@ class Slice:
         self.names = recorder.define_names([piece.parameter.name for piece in pieces])
 
     def digest(self) -> list[Part]:
-        found = [piece.parameter.find() for piece in self.pieces]
-        made = [piece.digest(parameter) for piece, parameter in zip(self.pieces, found)]
-        trained = [parameter is None or parameter.requires_grad for parameter in found]
+        made: list[SupportsIndex] = []
+        frozen: list[int] = []
+        late: list[str] = []
+        for piece in self.pieces:
+            parameter = piece.parameter.find()
+            if parameter is not None and not parameter.requires_grad:
+                frozen.append(len(made))
+            elif not piece.parameter.averaged:
+                late.append(piece.parameter.name)
+            made.append(piece.digest(parameter))
+        finish = functools.partial(self._keep_steady, frozen) if frozen else None
+        parts = [Part(PartKind.WEIGHTS, made, self.number, self.names, finish)]
+        if late:
+            parts.append(Part(PartKind.LATE_PARAMETER, names=recorder.define_names(late[:1])))
+        return parts
 
-        def values() -> list[int]:
-            each = zip(self.pieces, map(nonzero, made), trained)
-            return [value if is_trained else piece.if_steady(value) for piece, value, is_trained in each]
-
-        late = [
-            piece.parameter.name
-            for piece, is_trained in zip(self.pieces, trained)
-            if is_trained and not piece.parameter.averaged
-        ]
-        facts = [fact(PartKind.LATE_PARAMETER)._replace(names=recorder.define_names(late[:1]))] if late else []
-        return [Part(PartKind.WEIGHTS, values, made, self.number, self.names), *facts]
+    def _keep_steady(self, frozen: list[int], values: list[int]) -> list[int]:
+        for place in frozen:
+            values[place] = self.pieces[place].if_steady(values[place])
+        return values
 
 
 class Slices:
@@ -84,7 +90,7 @@ class Slices:
     """
 
     def __init__(self, parameters: Sequence[Parameter]) -> None:
-        tensors = [(each, tensor) for each in parameters if (tensor := _local(each.find())) is not None]
+        tensors = [(each, tensor) for each in parameters if _native.readable(tensor := _local(each.find()))]
         total = sum(_bytes(tensor) for _, tensor in tensors)
         limit = max(total // (4 * MAX_SLICES), SLICE_BYTES)
         pieces = [piece for each, tensor in tensors for piece in _cut(each, tensor, limit)]
@@ -99,7 +105,9 @@ class Slices:
         parts = self.slices[update % len(self.slices)].digest()
         if len(self.slices) > 1:
             parts += self.probe.digest()
-        return parts + [_digest_state(piece, optimizer) for piece in self.probe.pieces[-1:]]
+        if self.probe.pieces:
+            parts.append(_digest_state(self.probe.pieces[-1], optimizer))
+        return parts
 
 
 def _digest_state(piece: Piece, optimizer: Any) -> Part:
@@ -107,26 +115,21 @@ def _digest_state(piece: Piece, optimizer: Any) -> Part:
     states = peek.attributes(optimizer).get("state")
     state = dict.get(states, piece.parameter.find()) if isinstance(states, dict) else None
     tensors = [value for _, value in peek.items(state) or () if peek.is_a(value, torch.Tensor) and value.dim()]
-    if not tensors:
-        return fact(PartKind.OPTIMIZER_STATE)
-    digest = piece.digest(tensors[-1])
-    return Part(PartKind.OPTIMIZER_STATE, lambda: [nonzero(digest)], [digest])
+    return Part(PartKind.OPTIMIZER_STATE, [piece.digest(tensors[-1]) if tensors else 0])
 
 
 def _local(tensor: Any) -> Any:
-    """What this rank holds of a tensor that may be a DTensor, or None if that cannot be read."""
-    if type(tensor).__name__ == "DTensor":
-        tensor = tensor._local_tensor
-    return tensor if digests.readable(tensor) else None
+    """What this rank holds of a tensor that may be a DTensor."""
+    return tensor._local_tensor if type(tensor).__name__ == "DTensor" else tensor
 
 
 def _bytes(tensor: Any) -> int:
     return int(tensor.numel() * tensor.element_size())
 
 
-def _rows_within(tensor: Any, limit: int) -> int | None:
-    """At least one, or None if the whole tensor fits."""
-    return None if _bytes(tensor) <= limit else max(int(limit * tensor.size(0) // _bytes(tensor)), 1)
+def _rows_within(tensor: Any, limit: int) -> int:
+    """At least one."""
+    return sys.maxsize if _bytes(tensor) <= limit else max(int(limit * tensor.size(0) // _bytes(tensor)), 1)
 
 
 def _first_rows(parameter: Parameter, tensor: Any) -> Piece:
@@ -135,6 +138,4 @@ def _first_rows(parameter: Parameter, tensor: Any) -> Piece:
 
 def _cut(parameter: Parameter, tensor: Any, limit: int) -> list[Piece]:
     rows = _rows_within(tensor, limit)
-    if rows is None:
-        return [Piece(parameter, 0, None)]
-    return [Piece(parameter, start, start + rows) for start in range(0, tensor.size(0), rows)]
+    return [Piece(parameter, start, start + rows) for start in range(0, len(tensor) if tensor.dim() else 1, rows)]
