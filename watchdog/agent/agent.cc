@@ -124,10 +124,7 @@ void Agent::Turn() {
     if (end) enforcer_.NoticeToldToEnd();
     if (notice || end) SendEnding(end ? proto::Ending::TOLD_TO_END : proto::Ending::NOTICE, signal);
   }
-  TakeVerdicts(now);
-  MoveGates(now);
-  if (!reads) return;
-  Forward(now);
+  if (reads) Forward(now);
   TakeVerdicts(now);  // A coordinator in this process has answered already.
   MoveGates(now);
 }
