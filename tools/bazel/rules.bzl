@@ -20,32 +20,26 @@ def unit_test(name, deps, **kwargs):
     native.cc_test(name = name, size = "small", srcs = [name + ".cc"], deps = deps + ["@env//:gtest_main"], **kwargs)
 
 def joined(name, srcs):
-    """Joins the sources of each folder into one file, and returns those files.
+    """Joins sources into one file.
 
     Most of the time that a source takes to compile goes to the headers and templates of Protobuf,
-    Abseil and gRPC, and this pays for them once. So the files of a folder cannot use one name for
-    two private things. Errors and debug information still give the original files and lines.
+    Abseil and gRPC, and this pays for them once. So the sources cannot use one name for two
+    private things. Errors and debug information still give the original files and lines.
 
     Args:
-      name: starts the names of the results.
+      name: starts the name of the result.
       srcs: C++ sources.
 
     Returns:
-      The names of the joined files.
+      A list with the joined file's name.
     """
-    by_folder = {}
-    for source in srcs:
-        by_folder.setdefault(source.rpartition("/")[0].replace("/", "_"), []).append(source)
-    files = []
-    for folder, sources in by_folder.items():
-        files.append("_".join([part for part in (name, folder, "joined.cc") if part]))
-        native.genrule(
-            name = files[-1][:-len(".cc")],
-            srcs = sources,
-            outs = files[-1:],
-            cmd = 'for each in $(SRCS); do echo "#line 1 \\"$$each\\""; cat $$each; done > $@',
-        )
-    return files
+    native.genrule(
+        name = name + "_joined",
+        srcs = srcs,
+        outs = [name + "_joined.cc"],
+        cmd = 'for each in $(SRCS); do echo "#line 1 \\"$$each\\""; cat $$each; done > $@',
+    )
+    return [name + "_joined.cc"]
 
 def module(name, deps, exclude = [], generated = [], **kwargs):
     """A library of all of a package's sources, with its folders', and one program of their tests.

@@ -86,10 +86,10 @@ def _clang_tidy(program: Path, scratch: str) -> bool:
 def _units(scratch: Path) -> list[str]:
     """Sources that the build joins into one file are checked as one too, since their headers take most of the time."""
     units = []
-    joined: dict[tuple[Path, bool], list[str]] = {}
+    joined: dict[tuple[str, bool], list[str]] = {}
     for name in _files("*.c", "*.cc"):
         if name.startswith("watchdog/"):
-            joined.setdefault((Path(name).parent, name.endswith("_test.cc")), []).append(name)
+            joined.setdefault((Path(name).parts[1], name.endswith("_test.cc")), []).append(name)
         else:
             units.append(name)
     for number, names in enumerate(joined.values()):

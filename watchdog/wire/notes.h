@@ -13,6 +13,9 @@
 
 namespace rankwatch {
 
+// A finding shows the notes of no more ranks than this.
+inline constexpr int kRanksWithNotesShown = 3;
+
 // Whether two notes say the same, at whatever step.
 inline bool SayTheSame(const proto::Note& a, const proto::Note& b) {
   return a.kind() == b.kind() && absl::c_equal(a.names(), b.names()) &&

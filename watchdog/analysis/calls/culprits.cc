@@ -8,9 +8,6 @@
 namespace rankwatch {
 namespace {
 
-// A longer match says no more about which call comes next.
-constexpr size_t kMaxContext = 64;
-
 bool Alike(const proto::Call* a, const proto::Call* b) {
   return a != nullptr && b != nullptr && a->key() == b->key() &&
          (a->key() != 0 || a->keys() == b->keys()) && !Difference(a->signature(), b->signature());

@@ -75,10 +75,10 @@ bool IsUnder(const Path& path, const proto::Branch& branch) {
   });
 }
 
-class Comparison {
+class PathComparison {
  public:
-  Comparison(const std::array<const proto::Call*, 2>& calls, const proto::Call* previous,
-             const Definitions& definitions)
+  PathComparison(const std::array<const proto::Call*, 2>& calls, const proto::Call* previous,
+                 const Definitions& definitions)
       : calls_(calls),
         previous_(previous),
         paths_{PathOf(definitions.site(calls[0]->site())),
@@ -193,7 +193,7 @@ class Comparison {
 
 Parting FindParting(const std::array<const proto::Call*, 2>& calls, const proto::Call* previous,
                     std::optional<int> added_by, const Definitions& definitions) {
-  return Comparison(calls, previous, definitions).Part(added_by);
+  return PathComparison(calls, previous, definitions).Part(added_by);
 }
 
 std::optional<proto::Branch> RankTestBefore(const proto::Site& site) {

@@ -11,7 +11,6 @@ namespace rankwatch {
 namespace {
 
 constexpr size_t kEarlierCallsShown = 2, kContextCalls = 8;
-constexpr int kRanksWithNotesShown = 3;
 
 // What every rank outside the side noted too cannot be why the side differs.
 bool EveryPeerNoted(const proto::Note& note, const Side& side, const Divergence& divergence) {

@@ -103,7 +103,7 @@ void GoBackToSlip(const Divergence& divergence, Disagreement& found) {
 }
 
 // Without a majority, a call that only one side could have made outranks the earlier order.
-void Part(Disagreement& found, const Definitions& definitions) {
+void BlameByParting(Disagreement& found, const Definitions& definitions) {
   std::vector<Side>& sides = found.sides;
   const auto part = [&] {
     const int rank = sides[0].ranks.front();
@@ -164,7 +164,7 @@ Disagreement Compare(const Divergence& divergence, const Positions& after,
     GoBackToSlip(divergence, found);
   }
   found.basis = ChooseReference(sides, found.before);
-  if (collective) Part(found, definitions);
+  if (collective) BlameByParting(found, definitions);
   found.keys = KeysBehind(found.before, found.after, sides, definitions);
   const auto difference = Difference(sides[0].call->signature(), sides[1].call->signature());
   found.kind = found.keys   ? Finding::KEY_MISMATCH

@@ -11,6 +11,9 @@
 
 namespace rankwatch {
 
+// A longer match with earlier calls says no more about which call comes next.
+inline constexpr size_t kMaxContext = 64;
+
 using Kind = proto::Finding::Kind;
 
 bool HasRoot(proto::Operation operation);

@@ -20,7 +20,7 @@ using proto::Place;
 constexpr size_t kMaxPlaces = 256;
 constexpr int kMaxHosts = 4;
 
-using Alike = std::vector<Participant>;  // Ranks that are at one place.
+using AlikeRanks = std::vector<Participant>;  // Ranks that are at one place.
 
 Place::State StateOf(const Life& life) {
   if (life.gone()) return Place::ENDED;
@@ -30,8 +30,8 @@ Place::State StateOf(const Life& life) {
 }
 
 // The smallest groups come first, since a rank that is by itself is the one to look at.
-std::vector<Alike> Gather(const JobModel& job) {
-  std::map<std::tuple<Place::State, uint64_t, uint64_t, int, int, int>, Alike> alike;
+std::vector<AlikeRanks> Gather(const JobModel& job) {
+  std::map<std::tuple<Place::State, uint64_t, uint64_t, int, int, int>, AlikeRanks> alike;
   for (const auto& [process, life] : job.lives) {
     for (const Participant who : job.processes.RanksOf(process)) {
       const CallHistory::LastCall last = job.history.last_call(who);
@@ -40,12 +40,12 @@ std::vector<Alike> Gather(const JobModel& job) {
           .push_back(who);
     }
   }
-  std::vector<Alike> groups;
+  std::vector<AlikeRanks> groups;
   for (auto& [place, group] : alike) {
     std::ranges::sort(group, {}, [&](Participant who) { return job.processes.GlobalRank(who); });
     groups.push_back(std::move(group));
   }
-  std::ranges::sort(groups, {}, [&](const Alike& group) {
+  std::ranges::sort(groups, {}, [&](const AlikeRanks& group) {
     return std::pair(group.size(), job.processes.GlobalRank(group.front()));
   });
   return groups;
@@ -67,7 +67,7 @@ void ShowLastCall(const CallHistory::LastCall& last, const JobModel& job, proto:
   }
 }
 
-Place Describe(const Alike& group, const JobModel& job, absl::Time now) {
+Place Describe(const AlikeRanks& group, const JobModel& job, absl::Time now) {
   Place place;
   place.set_state(StateOf(job.life(group.front().process)));
   if (const CallHistory::LastCall last = job.history.last_call(group.front());
@@ -87,10 +87,10 @@ Place Describe(const Alike& group, const JobModel& job, absl::Time now) {
 }
 
 // One from each group in turn.
-std::set<uint64_t> ToAsk(const std::vector<Alike>& groups, const JobModel& job) {
+std::set<uint64_t> ToAsk(const std::vector<AlikeRanks>& groups, const JobModel& job) {
   std::set<uint64_t> processes;
   for (size_t turn = 0; turn < StackCollector::kMaxAskedAtOnce; ++turn) {
-    for (const Alike& group : groups) {
+    for (const AlikeRanks& group : groups) {
       if (turn < group.size() && job.life(group[turn].process).live() &&
           processes.size() < StackCollector::kMaxAskedAtOnce) {
         processes.insert(group[turn].process);
@@ -105,7 +105,7 @@ std::set<uint64_t> ToAsk(const std::vector<Alike>& groups, const JobModel& job) 
 proto::RankPlaces FindRankPlaces(const JobModel& job, StackCollector& stacks, absl::Time now,
                                  std::optional<absl::Time> stacks_since) {
   proto::RankPlaces places;
-  const std::vector<Alike> groups = Gather(job);
+  const std::vector<AlikeRanks> groups = Gather(job);
   for (size_t i = 0; i < groups.size(); ++i) {
     if (i < kMaxPlaces) {
       *places.add_places() = Describe(groups[i], job, now);

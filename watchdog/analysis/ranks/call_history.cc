@@ -9,8 +9,6 @@
 namespace rankwatch {
 namespace {
 
-constexpr size_t kMaxContext = 64;
-
 // A rank may get this many calls past the one by which it strayed.
 constexpr size_t kMaxLookBack = 32;
 

@@ -15,7 +15,6 @@ namespace {
 using proto::Finding;
 
 constexpr int kMaxExitsShown = 16;
-constexpr int kRanksWithNotesShown = 3;
 
 bool Terminating(int signal) {
   return signal == SIGTERM || signal == SIGINT || signal == SIGHUP || signal == SIGQUIT;

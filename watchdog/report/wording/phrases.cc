@@ -14,7 +14,7 @@ namespace rankwatch {
 namespace {
 
 constexpr size_t kMaxRanges = 8;
-constexpr size_t kMaxItems = 10;
+constexpr size_t kMaxNamed = 10;
 constexpr size_t kMaxPathBytes = 40;
 
 std::string Extent(const proto::Signature& signature) {
@@ -68,8 +68,8 @@ std::string RanksDo(absl::Span<const int> ranks, std::string_view one, std::stri
 
 std::string ListPhrase(const std::vector<std::string>& items, size_t unnamed) {
   if (items.empty() || items.size() + unnamed == 1) return absl::StrJoin(items, "");
-  const bool whole = unnamed == 0 && items.size() <= kMaxItems;
-  const size_t head = std::min(items.size() - whole, kMaxItems - 1);
+  const bool whole = unnamed == 0 && items.size() <= kMaxNamed;
+  const size_t head = std::min(items.size() - whole, kMaxNamed - 1);
   return absl::StrCat(absl::StrJoin(items.begin(), items.begin() + head, ", "), " and ",
                       whole ? items.back() : absl::StrCat(items.size() + unnamed - head, " more"));
 }
