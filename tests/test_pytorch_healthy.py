@@ -161,3 +161,10 @@ torch.save([plain, counting], "last.pt")
 
 def test_backend_is_not_entered_with_the_gil_held(shell, python):
     assert shell.watch(python, JOB, "under_the_python_dispatcher", 4).healthy() == 501
+
+
+def test_a_failure_of_the_hook_is_reported_and_does_not_reach_the_job(shell, any_python):
+    result = shell.watch(any_python, ROOT / "tests/jobs/guard_properties.py")
+    assert result.status == 0, result.stderr
+    assert result.stderr.count("rankwatch: not watching") == 1
+    assert "the hook failed in broken_part: ValueError(3)" in result.stderr

@@ -8,7 +8,7 @@ import ranks
 import torch
 from torch import nn
 
-from rankwatch._hook import _native, digests, early_use, parts, weight_digests
+from rankwatch._hook import _native, digests, early_use, input_digests, parts, weight_digests
 
 FLOATING = [each for each in vars(torch).values() if isinstance(each, torch.dtype) and each.is_floating_point]
 TYPES = sorted({*FLOATING, torch.complex64, torch.complex128}, key=str)
@@ -92,6 +92,19 @@ def freed_memory_is_not_read():
         assert _native.readable(tensor) == (kept == 400) == (_native.digest_rows(tensor, 0, 50) != 0)
 
 
+def digests_wait_for_no_gpu_and_are_never_mixed_up():
+    """Past the ring's end they start again, and one that finds it full is left out."""
+    rows = torch.arange(digests.RING_PLACES + 5, dtype=torch.int32)
+    _native.digest_rows(rows, 0, 1)
+    arrive()
+    made = [_native.digest_rows(rows, row, row + 1) for row in range(len(rows))]
+    halves = input_digests.InputDigests(salt=1).digest([("images", rows)])
+    arrive()
+    kept = digests.RING_PLACES if ranks.BACKEND == "nccl" else len(rows)
+    assert list(map(int, made)) == [digests.DIGEST_OFFSET + row for row in range(kept)] + [0] * (len(rows) - kept)
+    assert parts.words(halves)[3] == (0 if ranks.BACKEND == "nccl" else 2)
+
+
 def only_a_certain_read_is_an_early_use():
     early = ["total /= 2", "log(total.item())", "print(f'{total}')", "n = 2; mean = total / n", "if total > 0: pass"]
     late = [
@@ -119,6 +132,7 @@ def check(rank):
     slices_cover_a_model_of_any_size(chance)
     digest_is_the_sum_of_the_rows_in_any_order_in_memory(chance)
     freed_memory_is_not_read()
+    digests_wait_for_no_gpu_and_are_never_mixed_up()
     only_a_certain_read_is_an_early_use()
 
 
