@@ -23,7 +23,7 @@ _NOT_ARRIVED = 0x7FF5A5C3961E2D4B
 
 
 def _from_sum(word: int, element_bytes: int) -> int:
-    return (word % 256**element_bytes + DIGEST_OFFSET) % 2**64
+    return (word % (1 << 8 * element_bytes) + DIGEST_OFFSET) % (1 << 64)
 
 
 class Pending:
