@@ -37,9 +37,11 @@ class Survey:
         self.empty: set[int] = set()  # The ids of the objects.
         self.samples: list[tuple[str, str]] = []
 
-    def add(self, module: Any, inputs: Sequence[tuple[str, Any]]) -> None:
-        if self.budget <= 0 or type(module).__module__.startswith("torchvision.transforms"):
-            return
+    def wants(self, module: Any) -> bool:
+        return self.budget > 0 and not type(module).__module__.startswith("torchvision.transforms")
+
+    def add(self, inputs: Sequence[tuple[str, Any]]) -> None:
+        """Of a module that it `wants`."""
         searched, empty, samples = _native.search_inputs(inputs, self.budget)
         self.budget -= OBJECTS_PER_CALL + searched
         for path, value in empty:

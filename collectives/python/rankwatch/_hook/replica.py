@@ -112,11 +112,10 @@ def _settings(optimizer: Any) -> Part:
     names, numbers = [], []
     for group in optimizer.param_groups[:MAX_PARAMETER_GROUPS]:
         for name in SETTINGS:
-            if name in group:
-                value = group[name]
-                for number in value if type(value) in (tuple, list) else (value,):
-                    if peek.is_a(number, (float, int)):
-                        names.append(name)
-                        numbers.append(number)
+            value = group.get(name)
+            for number in value if type(value) in (tuple, list) else (value,):
+                if peek.is_a(number, (float, int)):
+                    names.append(name)
+                    numbers.append(number)
     bits = memoryview(array("d", numbers).tobytes()).cast("Q")
     return Part(PartKind.SETTINGS, bits, 0, recorder.define_names(names))

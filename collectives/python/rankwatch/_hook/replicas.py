@@ -76,8 +76,7 @@ class Replicas:
             self.record_arrived()
 
     def before_update(self, optimizer: Any) -> None:
-        if self.unstudied:
-            self._study()
+        self._study()
         if not self.all:
             return
         # An optimizer may hold a copy of the parameters in higher precision, and none of the model's own.

@@ -81,8 +81,10 @@ class Steps:
         if self.updated and self.inferring:
             self._start()
         model = self._model(module) if trains else None
-        named = inputs.named(module, args, kwargs) if model is not None or self.survey.budget > 0 else []
-        self.survey.add(module, named)
+        surveyed = self.survey.wants(module)
+        named = inputs.named(module, args, kwargs) if surveyed or model is not None else []
+        if surveyed:
+            self.survey.add(named)
         if model is not None:
             replicas.current.before_forward(module, named)
             self.used[id(module)] = model
@@ -231,8 +233,7 @@ def _note_ddp(ddp: Any) -> None:
 
 
 def _ddp_of(module: Any) -> weakref.ref[Any] | None:
-    if not peek.is_a(module, DistributedDataParallel):
-        module = peek.stored(module, "_orig_mod")
+    module = modules.uncompiled(module)
     wrapped = peek.is_a(module, DistributedDataParallel) and peek.attribute(module, "reducer") is not peek.MISSING
     return weakref.ref(module) if wrapped else None
 
