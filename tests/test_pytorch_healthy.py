@@ -82,6 +82,11 @@ def test_fsdp_is_seen_and_labelled(shell, each_backend):
     assert shell.watch(each_backend, JOB, "fsdp").healthy() > 12
 
 
+def test_kernels_of_the_simulated_gpu_are_not_compiled(shell, each_gpu_python):
+    result = shell.run(each_gpu_python, JOB, "compiled_with_a_break", 1, PYTHONPATH=PACKAGE)
+    assert result.stdout == "graphs 1 gradient [3.0, 3.0]\n", result.stderr
+
+
 def test_compiled_code_gets_the_same_graphs(shell, dispatcher_python):
     alone = shell.run(dispatcher_python, JOB, "compiled", PYTHONPATH=PACKAGE)
     watched = shell.watch(dispatcher_python, JOB, "compiled")

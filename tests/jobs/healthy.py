@@ -181,6 +181,20 @@ def compiled(rank):
         print("graphs", graphs, "breaks", sum(counters["graph_break"].values()))
 
 
+def compiled_with_a_break(rank):
+    """The operators of backward() run outside the graph, while the compiler still looks at every Python frame."""
+    graphs = []
+
+    @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph.forward)
+    def step(weight):
+        (weight * 3).sum().backward()
+
+    weight = torch.ones(2, requires_grad=True)
+    step(weight)
+    if rank == 0:
+        print("graphs", len(graphs), "gradient", weight.grad.tolist())
+
+
 def subclass_of_work(rank):
     class Counted(dist.Work):
         waits = 0

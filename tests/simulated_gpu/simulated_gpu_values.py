@@ -3,6 +3,7 @@
 import warnings
 
 import torch
+from torch._C._dynamo import eval_frame
 from torch.utils._pytree import tree_flatten, tree_map
 
 NATIVE = (
@@ -20,6 +21,9 @@ NATIVE = (
     "_pin_memory",
     "is_pinned",
 )
+# torch.compile cannot see into a real GPU's kernels. The graphs that it made of these would vary with the addresses of
+# their arguments. torch.compiler.disable would do as well, but it imports the compiler into every job.
+NOT_COMPILED = eval_frame._FrameExecStrategy(eval_frame._FrameAction.SKIP, eval_frame._FrameAction.SKIP)
 library = torch.library.Library("aten", "IMPL")
 
 
@@ -57,6 +61,7 @@ def kernel(operator):
 
         return tree_map(back, operator(*args, **kwargs))
 
+    eval_frame.set_code_exec_strategy(run.__code__, NOT_COMPILED)
     return run
 
 
