@@ -146,6 +146,17 @@ def functional_and_coalesced(rank):
         dist.all_reduce(one.clone())
 
 
+class Wide(nn.Module):
+    """Has a forward() of its own, since the compiler starts no graph in PyTorch's."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(nn.Linear(8, 600), nn.Linear(600, 600), nn.Linear(600, 600), nn.BatchNorm1d(600))
+
+    def forward(self, batch):
+        return self.layers(batch)
+
+
 def compiled(rank):
     """Prints what torch.compile made of a training step, which must be the same when watched."""
     from torch._dynamo.utils import counters
@@ -176,7 +187,10 @@ def compiled(rank):
     for _ in range(3):
         loss_of(torch.ones(4, 8)).backward()
         step(torch.ones(4, 8))
-    train(torch.compile(DistributedDataParallel(network()), backend=backend))
+    without_ddp = len(graphs)
+    # The compiler cuts the model's graph where one bucket ends and the next begins.
+    train(torch.compile(DistributedDataParallel(Wide(), bucket_cap_mb=1), backend=backend))
+    assert len(graphs) > without_ddp + 1
     if rank == 0:
         print("graphs", graphs, "breaks", sum(counters["graph_break"].values()))
 
