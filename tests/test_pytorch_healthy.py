@@ -51,6 +51,12 @@ def test_gloo_group_is_freed_while_its_thread_needs_the_gil(shell, any_python):
     assert shell.watch(any_python, JOB, "group_freed_while_gloo_needs_the_gil", JOB_BACKEND="gloo").healthy() >= 9
 
 
+def test_job_ends_while_gloo_is_about_to_take_the_gil(shell, any_python, program):
+    preload = f"LD_PRELOAD={program('late_gloo', '-shared', '-fPIC', '-Wl,--as-needed')}"
+    result = shell.watch("env", preload, any_python, ROOT / "tests/jobs/late_gloo.py", JOB_BACKEND="gloo")
+    assert result.healthy() >= 3
+
+
 def test_gloo_model_from_before_init_is_freed_while_its_thread_needs_the_gil(shell, dispatcher_python):
     result = shell.run(dispatcher_python, JOB, "model_from_before_init_freed", JOB_BACKEND="gloo", PYTHONPATH=PACKAGE)
     wait_until(lambda: not shell.processes(), "the agents to end")

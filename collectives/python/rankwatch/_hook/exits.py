@@ -10,7 +10,7 @@ import traceback
 from types import CodeType
 from typing import Any
 
-from rankwatch._hook import _native, recorder, rescue, sites
+from rankwatch._hook import _native, gloo, recorder, rescue, sites
 from rankwatch._hook.guard import guarded, never_compiled, stands_for
 from rankwatch._hook.spots import Owner, Spot
 
@@ -112,5 +112,6 @@ def install() -> None:
 
     sys.excepthook = excepthook
     multiprocessing.process.BaseProcess.run = running  # type: ignore[method-assign]
+    atexit.register(guarded, gloo.before_exit)  # Python calls this one last.
     atexit.register(guarded, _record_end)
     _watch_main_script()

@@ -1,4 +1,4 @@
-"""Has Gloo's backends destroyed without the GIL.
+"""Sees that Gloo's threads can have the GIL when a group or the process ends.
 
 A tensor that passes the hook's kernel gets a Python object, as DDP's buckets otherwise do not. Gloo's thread then needs
 the GIL to free it. But PyTorch may destroy a group, and join that thread, with the GIL held. Only the backend's own
@@ -13,11 +13,12 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from rankwatch._hook import peek
+from rankwatch._hook import late_threads, peek
 from rankwatch._hook.guard import after_method
 
 # By owner. pybind11 clears an object's weak references after it has destroyed the object.
 _backends: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
+_used = False
 
 
 def install() -> None:
@@ -28,6 +29,8 @@ def install() -> None:
 
 def note_group(process_group: Any, devices: list[str]) -> None:
     """`devices` are those that Gloo serves in it."""
+    global _used
+    _used = _used or bool(devices)
     if devices and hasattr(process_group, "_get_backend"):
         _backends[process_group] = [process_group._get_backend(torch.device(each or "cpu")) for each in devices]
 
@@ -37,6 +40,12 @@ def note_ddp(ddp: Any, process_group: Any) -> None:
     for owner in (peek.stored(ddp, "reducer"), peek.stored(ddp, "logger")):
         if peek.is_a(owner, (dist.Reducer, dist.Logger)):
             _note_owner(owner, process_group)
+
+
+def before_exit() -> None:
+    """A group often outlives `destroy_process_group`, and its threads with it."""
+    if _used:
+        late_threads.wait()
 
 
 def _note_owner(owner: Any, *owned: Any) -> None:
