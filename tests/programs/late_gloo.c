@@ -1,7 +1,8 @@
 /* Preloaded, it makes Gloo's worker threads late, as they are on a busy machine.
 
-   A worker keeps a collective that began after the file "armed" was made, until the file "freed" exists. If it then sets
-   out to take the GIL, it makes the file "late", and stands still for half a second or until Python has begun to end. */
+   A worker keeps a collective that began after the file "armed" was made, until the file "freed"
+   exists. If it then sets out to take the GIL, it makes the file "late", and stands still for half
+   a second or until Python has begun to end. */
 
 #define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <dlfcn.h>
@@ -20,26 +21,29 @@ static int exists(const char* name) { return access(name, F_OK) == 0; }
 
 static int is_in_run_loop(void* address) {
   Dl_info found;
-  return dladdr(address, &found) != 0 && found.dli_sname != NULL && strstr(found.dli_sname, "Gloo7runLoop") != NULL;
+  return dladdr(address, &found) != 0 && found.dli_sname != NULL &&
+         strstr(found.dli_sname, "Gloo7runLoop") != NULL;
 }
 
 static int is_in_python(void* address) {
   Dl_info found, python;
-  return dladdr(address, &found) != 0 && dladdr(dlsym(RTLD_DEFAULT, "Py_IsInitialized"), &python) != 0 &&
+  return dladdr(address, &found) != 0 &&
+         dladdr(dlsym(RTLD_DEFAULT, "Py_IsInitialized"), &python) != 0 &&
          found.dli_fbase == python.dli_fbase;
 }
 
-/* The parent of a vfork is like a thread that waits for a core: it does not sleep, and it gets no time. */
+/* The parent of a vfork is like a thread that waits for a core: it does not sleep, and it gets no
+ * time. */
 static void stand_still(void) {
   int (*const python_runs)(void) = (int (*)(void))dlsym(RTLD_DEFAULT, "Py_IsInitialized");
-  /* NOLINTBEGIN(clang-analyzer-*) */
+  /* NOLINTBEGIN(bugprone-unsafe-functions,clang-analyzer-*) */
   const pid_t child = vfork();
   if (child == 0) {
     close(creat("late", 0600));
     for (int i = 0; i < 50 && python_runs(); ++i) usleep(10000);
     _exit(0);
   }
-  /* NOLINTEND(clang-analyzer-*) */
+  /* NOLINTEND(bugprone-unsafe-functions,clang-analyzer-*) */
   waitpid(child, NULL, 0);
 }
 
@@ -64,7 +68,8 @@ void notify_one(void* condition) {
 
 /* Python notes a new thread's state here, just before that thread takes the GIL. */
 int pthread_setspecific(pthread_key_t key, const void* value) {
-  if (is_held && value != NULL && exists("freed") && !exists("late") && is_in_python(__builtin_return_address(0))) {
+  if (is_held && value != NULL && exists("freed") && !exists("late") &&
+      is_in_python(__builtin_return_address(0))) {
     stand_still();
   }
   return ((SetSpecific*)dlsym(RTLD_NEXT, "pthread_setspecific"))(key, value);

@@ -18,7 +18,7 @@ from rankwatch._hook.guard import after_method
 
 # By owner. pybind11 clears an object's weak references after it has destroyed the object.
 _backends: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary()
-_used = False
+_devices_served: set[str] = set()
 
 
 def install() -> None:
@@ -29,8 +29,7 @@ def install() -> None:
 
 def note_group(process_group: Any, devices: list[str]) -> None:
     """`devices` are those that Gloo serves in it."""
-    global _used
-    _used = _used or bool(devices)
+    _devices_served.update(devices)
     if devices and hasattr(process_group, "_get_backend"):
         _backends[process_group] = [process_group._get_backend(torch.device(each or "cpu")) for each in devices]
 
@@ -44,7 +43,7 @@ def note_ddp(ddp: Any, process_group: Any) -> None:
 
 def before_exit() -> None:
     """A group often outlives `destroy_process_group`, and its threads with it."""
-    if _used:
+    if _devices_served:
         late_threads.wait()
 
 
