@@ -40,6 +40,19 @@ def test_first_rank_to_go_is_named(shell, each_backend, job, culprit, words):
     assert words in result.text
 
 
+def test_crash_after_the_script_has_ended_is_not_said_to_repeat(shell, python):
+    script = """
+import atexit, os
+atexit.register(os.abort)
+import torch.distributed as dist
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+dist.barrier()
+"""
+    result = shell.watch(python, "-c", script, GLOO_SOCKET_IFNAME="lo")
+    assert result.error("RANK_EXITED", [])["cause"] == "native_crash"
+    assert "A retry may help." in result.text
+
+
 def test_exception_on_every_rank_is_shown_once_and_blames_none(shell, each_backend):
     result = shell.watch(each_backend, JOB, "all_raise", 3)
     result.error("RANK_EXITED", [])

@@ -305,7 +305,7 @@ bool RankExited::Tick(const WaitGraph& graph, absl::Time now) {
   }
   ShowExits(shown, causes, job_, finding);
   const auto by_chance = [&](Participant who) {
-    return !job_.life(who.process).raised || followers.contains(who);
+    return !EndedByItsCode(job_.life(who.process)) || followers.contains(who);
   };
   finding.set_retry_can_help(causes.empty() ? !finding.cycle() : absl::c_any_of(causes, by_chance));
   const auto ended_well = [&](Participant who) { return EndedWell(job_.life(who.process)); };

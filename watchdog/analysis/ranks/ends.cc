@@ -59,6 +59,10 @@ Manner MannerOf(const Life& life) {
 
 bool EndedWell(const Life& life) { return life.gone() && HowItEnded(life) == End::kWell; }
 
+bool EndedByItsCode(const Life& life) {
+  return life.raised && (!life.raised->text().empty() || HowItEnded(life) != End::kDied);
+}
+
 void ShowFailedStep(const std::set<Participant>& causes, const JobState& job, Finding& finding) {
   std::set<int64_t> steps;
   for (const Participant who : causes) {

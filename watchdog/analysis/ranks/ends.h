@@ -26,6 +26,9 @@ End HowItEnded(const Life& life);
 // Whether the process has ended, with no sign that anything was wrong.
 bool EndedWell(const Life& life);
 
+// It raised an exception or left of its own accord. A crash on its way out is neither.
+bool EndedByItsCode(const Life& life);
+
 // PyTorch's watchdog aborts a rank whose call has timed out.
 bool AbortedInWait(const Life& life);
 
